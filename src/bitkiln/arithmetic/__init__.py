@@ -1,0 +1,1 @@
+"""Number formats, rounding, random streams and function approximations."""

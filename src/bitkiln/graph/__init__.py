@@ -1,0 +1,1 @@
+"""One training step as a graph: tracing, number formats, lowering and the reference meaning."""
