@@ -74,7 +74,7 @@ def read_idx_file(path: Path, *, labelled: bool = True) -> Rows:
     wanted = _stem(path).replace("images", "labels")
     siblings = _idx_files(path.parent) if labelled and wanted != _stem(path) else []
     labels = next((file for file in siblings if _stem(file) == wanted), None)
-    return idx_rows(str(path), read_idx(path), labels and read_idx(labels))
+    return idx_rows(str(path), read_idx(path), read_idx(labels) if labels else None)
 
 
 def read_idx_folder(folder: Path) -> tuple[Rows, Rows | None]:
@@ -96,7 +96,7 @@ def read_idx_folder(folder: Path) -> tuple[Rows, Rows | None]:
                 f"{example}. Add it, or name a table or array file in data.source."
             )
         images, labels = found[test, False], found.get((test, True))
-        return idx_rows(str(images), read_idx(images), labels and read_idx(labels))
+        return idx_rows(str(images), read_idx(images), read_idx(labels) if labels else None)
 
     return read(False), read(True) if any(test for test, _ in found) else None
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bitkiln.data.cells import folded
 from bitkiln.data.limits import MAX_CLASSES
 from bitkiln.data.rows import Rows
 from bitkiln.data.spec import DataSpec, Task
@@ -36,7 +37,7 @@ def decide_task(rows: Rows, spec: DataSpec) -> Task:
     if spec.task != "auto":
         return spec.task
     if text:
-        _check_spelling(rows, rows.labels)
+        _check_class_names(rows, rows.labels)
     return "classification" if text or rows.has_classes else _judge_numbers(rows, rows.labels)
 
 
@@ -59,12 +60,19 @@ def _judge_numbers(rows: Rows, labels: NDArray[Any]) -> Task:
     )
 
 
-def _check_spelling(rows: Rows, labels: NDArray[Any]) -> None:
+def _check_class_names(rows: Rows, labels: NDArray[Any]) -> None:
     seen: dict[str, str] = {}
-    for name in sorted(set(labels[:, 0])):
-        if len(name) > 1 and seen.setdefault(name.casefold(), name) != name:
+    names = sorted(set(labels[:, 0]))
+    if len(names) > 20 and len(labels) < 2 * len(names):
+        raise InputError(
+            f"Most of {_subject(rows)} differ, such as {names[0][:40]!r}, so they are hardly "
+            'classes. Write quantities as plain numbers, or set data.task = "classification".'
+        )
+    for name in names:
+        key = folded(name).rstrip(".")
+        if len(name) > 1 and seen.setdefault(key, name) != name:
             raise InputError(
-                f"Both {seen[name.casefold()]!r} and {name!r} are among {_subject(rows)}. "
+                f"Both {seen[key]!r} and {name!r} are among {_subject(rows)}. "
                 'Spell them alike, or set data.task = "classification" to keep them apart.'
             )
 
@@ -80,7 +88,8 @@ def encode(
         raise InputError(f"{test.origin} needs labels like those of {train.origin}.")
     if task == "regression":
         numbered = tuple(f"target {index + 1}" for index in range(columns))
-        return train.label_columns or numbered, _quantities(train), test and _quantities(test)
+        names = train.label_columns or numbered
+        return names, _quantities(train), _quantities(test) if test else None
     names, targets = _classes(train)
     if len(names) < 2:
         raise InputError(

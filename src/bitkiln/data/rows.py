@@ -35,13 +35,14 @@ class Rows:
 @contextmanager
 def reading(origin: object, kind: str, *failures: type[BaseException]) -> Iterator[None]:
     """Turn the `failures` that a library raises on a damaged file into an InputError."""
+    failures = (OSError, *failures)
     try:
         yield
     except InputError:
         raise
     except MemoryError:
         raise InputError(f"{origin} does not fit in memory. Use a part of it.") from None
-    except (OSError, *failures) as error:
+    except failures as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Cannot read {origin}: {error.strerror}.") from None
         cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
@@ -62,11 +63,11 @@ def compact_dtype(values: NDArray[Any]) -> np.dtype[Any]:
     if values.dtype == np.uint8 or not values.size:
         return np.dtype(np.uint8)
 
-    def fits(dtype: type[np.generic]) -> bool:
+    def fits(dtype: str) -> bool:
         with np.errstate(invalid="ignore", over="ignore"):
             return all((values[at].astype(dtype) == values[at]).all() for at in chunks(values))
 
-    return np.dtype(next(filter(fits, (np.uint8, np.int16, np.float32)), np.float64))
+    return np.dtype(next(filter(fits, ("uint8", "int16", "float32")), "float64"))
 
 
 def first_unusable(values: NDArray[Any]) -> tuple[int, int] | None:

@@ -40,7 +40,7 @@ class DataSpec(Spec):
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
     """Whether a text table has a row of column names."""
-    skip_lines: int = Field(default=0, ge=0)
+    skip_lines: int = Field(default=0, ge=0, lt=2**31)
     """Lines to pass over at the top of a text table."""
     encoding: str = "utf-8"
 
@@ -53,6 +53,22 @@ class DataSpec(Spec):
     @classmethod
     def _one_name_as_list(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
+
+    @field_validator("source", "test")
+    @classmethod
+    def _possible_path(cls, value: str | None) -> str | None:
+        if value and "\0" in value:
+            raise ValueError("a path cannot hold a NUL character")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            "a".encode(value)
+        except LookupError:
+            raise ValueError('unknown encoding; try "utf-8", "cp1252" or "utf-16"') from None
+        return value
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
