@@ -62,6 +62,7 @@ class Outcome:
     state: Arrays
     outputs: Arrays
     observed: dict[str, Observed]
+    compile_seconds: float = 0.0
 
 
 class Engine(Protocol):

@@ -119,10 +119,13 @@ def _find_roots(graph: Graph) -> tuple[set[Node], set[Node]]:
             totals.add(node)
             roots.update(node.args)
         elif isinstance(node, nodes.Add | nodes.Sub) and all(
-            arg in totals and readers[arg] == 1 and arg.shape == node.shape for arg in node.args
+            arg in totals
+            and not isinstance(arg, Reduce)
+            and readers[arg] == 1
+            and arg.shape == node.shape
+            for arg in node.args
         ):
-            if not any(isinstance(arg, Reduce) for arg in node.args):
-                totals = totals - set(node.args) | {node}
+            totals = totals - set(node.args) | {node}
         if isinstance(node, Quantize) or (node.args and readers[node] > 1):
             roots.add(node)
         if not isinstance(node, Matmul | Reduce):

@@ -62,10 +62,11 @@ class Program:
         """The updates alone."""
         return replace(self, graph=Graph(self.graph.updates, {}))
 
-    def inference(self) -> Program:
-        """The outputs alone. Stochastic rounding takes its middle draw, which is `half_up`."""
+    def inference(self, *names: str) -> Program:
+        """These outputs alone, or all. Stochastic rounding takes its middle draw: `half_up`."""
+        outputs = {name: self.graph.outputs[name] for name in names or self.graph.outputs}
         formats = {name: chosen.deterministic for name, chosen in self.formats.items()}
-        return replace(self, graph=Graph({}, self.graph.outputs), formats=formats)
+        return replace(self, graph=Graph({}, outputs), formats=formats)
 
     def initial_state(self, seed: int) -> Arrays:
         state = {}

@@ -83,3 +83,7 @@ def loss_gradients(step: Step, hidden: Sequence[int], settings: MlpSettings) -> 
             step.state(f"{parameter.name}_gradient", parameter.shape).update(gradient)
         if layer.number > 1:
             delta = _delta(f"delta{layer.number - 1}", layer.x, delta @ layer.weight.T, settings)
+
+
+def hidden_features(step: Step, hidden: Sequence[int], settings: MlpSettings) -> None:
+    step.output("features", forward(step, hidden, settings)[-1].x)

@@ -1,0 +1,1 @@
+"""Experiments, runs, checkpoints and trained models."""
