@@ -83,7 +83,7 @@ def _table(origin: str, file: IO[str], most_rows: int, wanted: Wanted) -> Table:
     for _ in islice(file, spec.skip_lines):
         pass
     head = file.readlines(_SAMPLE_CHARACTERS)
-    while len(head) < _SAMPLE_LINES and sum(map(len, head)) < _PIECE_CHARACTERS:
+    while len(head) < _SAMPLE_LINES and (len(head) < 5 or sum(map(len, head)) < 1 << 20):
         if not (line := file.readline()):
             break
         head.append(line)

@@ -71,12 +71,8 @@ def _records(lines: Sequence[str], separator: str) -> list[Record]:
 
 def _merit(lines: Sequence[str], separator: str) -> tuple[int, bool]:
     """The right separator sets the most numbers free."""
-    last = islice((line for line in reversed(lines) if line.strip(",;| \t\n")), 10)
-    try:
-        rows = [_records([line], separator) for line in last]
-    except csv.Error:  # a wide row that this separator leaves as one huge field
-        return -1, False
-    found = [record.cells for records in rows for record in records]
+    last = islice((line[:2000] for line in reversed(lines) if line.strip(",;| \t\n")), 10)
+    found = [record.cells for line in last for record in _records([line], separator)]
     if separator == " " and any(re.search("[;|\t]|,.*,", cell) for row in found for cell in row):
         return -1, False
     return sum(cells.is_number(cell) for row in found for cell in row), any(r[1:] for r in found)

@@ -131,8 +131,8 @@ def _by_column(
 
 def _mean(columns: Floats) -> Floats:
     # The order of additions in np.sum depends on the vector width; that in cumsum cannot.
-    totals: Floats = np.cumsum(columns, axis=1)[:, -1]
-    return totals / columns.shape[1]
+    means: Floats = np.cumsum(columns, axis=1)[:, -1] / columns.shape[1]
+    return means
 
 
 def _moments(columns: Floats) -> tuple[Floats, Floats]:

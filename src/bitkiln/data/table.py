@@ -50,11 +50,14 @@ def gather(table: Table, task: str) -> Rows:
         end = block.start + len(block.places)
         if end > table.most_rows:
             raise InputError(f"{origin} grew while it was read. Use a copy of it.")
-        count = max(count, end)
         if present := [column for column in block.columns if column in slots]:
             values = _numbers(table, block, present)
-            features = features.astype(np.promote_types(features.dtype, values.dtype), copy=False)
-            features[block.start : end, [slots[column] for column in present]] = values
+            if (dtype := np.promote_types(features.dtype, values.dtype)) != features.dtype:
+                narrow, features = features[:count], np.zeros(features.shape, dtype)
+                features[:count] = narrow
+                del narrow
+            features[block.start : end, _as_slice([slots[column] for column in present])] = values
+        count = max(count, end)
         for column in labels.keys() & block.columns.keys():
             labels[column].add(block)
     if not count:
@@ -83,6 +86,12 @@ def gather_labels(origin: str, array: NDArray[Any], task: str) -> NDArray[Any]:
     return labels
 
 
+def _as_slice(positions: list[int]) -> slice | list[int]:
+    """A slice where one will do, which NumPy fills much faster."""
+    first, end = positions[0], positions[0] + len(positions)
+    return slice(first, end) if positions == list(range(first, end)) else positions
+
+
 def _numbers(table: Table, block: Block, columns: list[int]) -> NDArray[Any]:
     values = np.array([cells.numbers(block.columns[column], table.decimal) for column in columns]).T
     if unusable := first_unusable(values):
@@ -99,16 +108,19 @@ class _LabelColumn:
         self.table, self.column = table, column
         self.parts: list[NDArray[Any]] = []
         self.places: list[NDArray[Any]] = []
-        self.codes: dict[Any, int] = {}
+        self.codes: dict[str, int] = {}
 
     def add(self, block: Block) -> None:
         part = block.columns[self.column]
         if part.dtype.kind in "uif":
             _numbers(self.table, block, [self.column])
         else:
-            codes = self.codes
-            keys = (cell if isinstance(cell, str) else cells.text(cell) for cell in part)
-            part = np.fromiter((codes.setdefault(key, len(codes)) for key in keys), np.int32)
+            keys = part.tolist() if part.dtype.kind in "OU" else list(part)
+            if set(map(type, keys)) != {str}:
+                keys = list(map(cells.text, keys))
+            for key in dict.fromkeys(keys):
+                self.codes.setdefault(key, len(self.codes))
+            part = np.fromiter(map(self.codes.get, keys), np.int32, len(keys))
         self.parts.append(part)
         self.places.append(block.places)
 
