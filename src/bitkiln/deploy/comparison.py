@@ -30,7 +30,8 @@ class Mismatch:
     index: tuple[int, ...]
     expected: int
     actual: int
-    against: str = "the model"
+    actual_in: str = "the trainer"
+    expected_in: str = "the model"
 
     def __str__(self) -> str:
         element = f"{self.tensor}{list(self.index)}"
@@ -39,7 +40,8 @@ class Mismatch:
             "overflows": f"After step {self.step}, the overflow count of {self.tensor}",
             "prediction": f"Predicting batch {self.step}, the code of {element}",
         }[self.kind]
-        return f"{place} is {self.actual} in the trainer but {self.expected} in {self.against}."
+        actual = f"{self.actual} in {self.actual_in}"
+        return f"{place} is {actual} but {self.expected} in {self.expected_in}."
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,12 @@ def against_model(
     return _mispredicts(trainer, state, feed, model.predict(state, feed))
 
 
-def against_vectors(trainer: Simulation, vectors: Vectors) -> Mismatch | None:
+def against_vectors(model: Simulation, vectors: Vectors) -> Mismatch | None:
+    """Whether stored vectors still say what the model does."""
     expected, feed = (vectors.expected, vectors.overflows), vectors.feed
-    found = _differs(expected, trainer.train(vectors.initial, feed), feed)
-    found = found or _mispredicts(trainer, vectors.expected, feed, vectors.predictions)
-    return found and replace(found, against="the golden vectors")
+    found = _differs(expected, model.train(vectors.initial, feed), feed)
+    found = found or _mispredicts(model, vectors.expected, feed, vectors.predictions)
+    return found and replace(found, actual_in="the model", expected_in="the golden vectors")
 
 
 def _earliest(trainer: Simulation, model: Simulation, state: Arrays, feed: Feed) -> Mismatch | None:

@@ -27,7 +27,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`files` has each path's SHA-256. `replaced` has those of an interrupted build's forerunner."""
+    """`files` has each path's SHA-256, and `replaced` those from before an interrupted build."""
 
     identity: Identity
     files: Mapping[str, str]
