@@ -101,6 +101,7 @@ def test_they_also_serve_for_prediction(tmp_path, form):
         (CLEAN.replace("kind", "kinds"), "no column 'kind' .* Did you mean 'kinds'"),
         ("x;y;kind\n1,5;2,5;a\n1,5;1.234;b\n", "line 3, column 'y': '1.234'"),
         ("x\tkind\n1,234\ta\n987\tb\n", "Set data.decimal"),
+        ("x\tkind\n1.234\ta\n987\tb\n", "Set data.decimal"),
         ("x;kind\n1.234;a\n987;b\n", "Set data.decimal"),
         ("Id,x,kind\n1,5,a\n2,4,a\n3,6,b\n", "only numbers the rows"),
         (BODY, "columns have no names"),
@@ -125,7 +126,9 @@ def test_keys_settle_what_is_ambiguous(read):
     assert [len(read(numbered, None, header=header).train) for header in (True, False)] == [2, 3]
 
 
-@pytest.mark.parametrize("first", ["5.1,oops,1,a\n", "NA,NA,NA,a\n", "Log\n", ",3,,a\n"])
+@pytest.mark.parametrize(
+    "first", ["5.1,oops,1,a\n", "#N/A,1,1,a\n", "NA,NA,NA,a\n", "Log\n", ",3,,a\n"]
+)
 def test_a_damaged_first_row_does_not_pass_for_a_header(read, first):
     with pytest.raises(InputError, match="line 1"):
         read(first + BODY, label="4")

@@ -79,6 +79,9 @@ def read_matlab(path: Path, wanted: Wanted) -> tuple[Rows, Rows | None]:
             )
         check_shape(f"{path}[{name}]", tuple(sorted(shape, reverse=True)))
         array = call(loadmat, variable_names=[name]).get(name, ())
+        if hasattr(array, "check_format"):  # sparse: SciPy trusts the stored indices
+            with reading(path, "a MATLAB file", ValueError):
+                array.check_format()
         if kind == "cell":
             found = [np.ravel(cell) for cell in array.ravel()]
             cells = [cell[0] if len(cell) == 1 else None for cell in found]

@@ -79,8 +79,8 @@ def decimal_mark(origin: str, cells: Iterable[str], separator: str) -> str:
                 certain[match[1]] += 1
     if any(certain.values()):
         return "," if certain[","] > certain["."] else "."
-    # Semicolons are what spreadsheets write where the point groups thousands.
-    if example := doubtful.get(",") or (separator == ";" and doubtful.get(".")):
+    # Where the point groups thousands, spreadsheets separate with semicolons or tabs.
+    if example := doubtful.get(",") or (separator in ";\t" and doubtful.get(".")):
         raise InputError(
             f"{origin} has numbers such as {example!r}, whose mark could start decimals or group "
             'thousands. Set data.decimal = "," or ".", and save without thousands separators.'

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from bitkiln.data import cells
@@ -48,7 +48,7 @@ def find_heading(origin: str, lines: Sequence[str], wanted: Wanted) -> Heading:
 
     at = _header_index(origin, records, numeric, width, wanted)
     if at is None:
-        data = records[next((i for i, each in enumerate(records) if each.cells[0][:1] != "#"), 0) :]
+        data = list(dropwhile(_is_comment, records)) or records
         used = max(len(_trimmed(row)) for row in rows)
         return Heading(separator, Names(origin, used), data[0].first_line, [r.cells for r in data])
     header, data = records[at], records[at + 1 :]
@@ -118,6 +118,10 @@ def _header_index(
             "Set data.header = true or false."
         )
     return None
+
+
+def _is_comment(record: Record) -> bool:
+    return record.cells[0].startswith("#") and not cells.is_missing(record.cells[0])
 
 
 def _looks_like_value(cell: str) -> bool:

@@ -33,6 +33,8 @@ class Table(NamedTuple):
 
     def fault(self, place: int, column: int, complaint: str) -> InputError:
         name = self.names.all[column]
+        if (self.unit, place) == ("line", 1):
+            complaint += " If the line is a title or a header, set data.skip_lines or data.header."
         return InputError(
             f"{self.names.origin}, {self.unit} {place}, "
             f"column {repr(name) if self.names.given else name}: {complaint}"
