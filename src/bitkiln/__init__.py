@@ -13,6 +13,7 @@ _HOMES = {
     "data": ["from_arrays"],
     "errors": ["InputError"],
     "graph.tracing": ["Step", "Tensor", "where"],
+    "rules.layers": ["Dense", "Descent", "activate", "dense", "output_error", "softmax", "through"],
     "training.experiment": ["Experiment", "examples", "load_experiment"],
     "training.folder": ["load_run"],
     "training.inspection": ["inspect"],
