@@ -8,7 +8,7 @@ Comparisons are gates of their own, so that a saturation and its overflow flag u
 | `add`, `sub`, `mul`, `shl`, `shr`, `and`, `wrap` | as in `graph.integer` |
 | `less`, `below` | 1 if the first argument is under the second, or under the number in `data` |
 | `mux` | the second argument if the first is not 0, else the third |
-| `clamp` | `data[0]` if the second argument is 1, else `data[1]` if the third is 0, else the first |
+| `clamp` | the first argument, but `data[0]` if the second is 1 and `data[1]` if the third is 0 |
 | `lookup` | an entry of the int64 table whose bytes are `data` |
 """
 

@@ -51,6 +51,10 @@ class Tensor:
     writes: list[Access] = field(default_factory=list)
 
     @property
+    def name(self) -> str:
+        return self.node.name if isinstance(self.node, nodes.Named) else "unnamed"
+
+    @property
     def buffers(self) -> int:
         """The next batch arrives while this one is in use."""
         return 2 if isinstance(self.node, nodes.Input) else 1

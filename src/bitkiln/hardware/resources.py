@@ -10,7 +10,7 @@ from bitkiln.hardware.pipeline import Pipeline
 
 _DSP_AREA, _BRAM36_AREA = 100, 300  # the LUTs that a typical device has for each
 _LARGEST_LUT_RAM = 48  # in LUTs; a larger memory takes block RAM
-_LARGEST_LUT_ROM = 128  # in entries
+LARGEST_LUT_ROM = 128  # in entries
 _PORT_WIDTHS = (1, 2, 4, 9, 18, 36, 72)
 
 
@@ -64,7 +64,7 @@ def ram(depth: int, bits: int, family: Family) -> Resources:
 
 
 def rom(depth: int, bits: int, family: Family) -> Resources:
-    if depth <= _LARGEST_LUT_ROM:
+    if depth <= LARGEST_LUT_ROM:
         return logic(bits * -(-depth >> family.lut_inputs), bits)
     return _blocks(depth, bits, family, 1)
 

@@ -1,0 +1,1 @@
+"""The circuit of a design, in Amaranth."""
