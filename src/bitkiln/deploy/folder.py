@@ -112,6 +112,9 @@ def _refuse_strangers(folder: Path, old: Manifest, names: Mapping[str, str]) -> 
 
 
 def _digest(path: Path) -> str | None:
-    if not path.exists():
+    try:
+        return sha256(path.read_bytes()).hexdigest()
+    except FileNotFoundError:
         return None
-    return sha256(path.read_bytes()).hexdigest() if path.is_file() else "not a file"
+    except (IsADirectoryError, NotADirectoryError):
+        return "something else is in the way"

@@ -10,6 +10,7 @@ from bitkiln.errors import InputError
 from bitkiln.graph.engine import Feed
 from bitkiln.graph.program import Arrays
 from bitkiln.hls import design
+from bitkiln.hls.lanes import Lanes, affordable
 from bitkiln.hls.simulation import CSimulation, CSimulationError
 
 
@@ -46,10 +47,11 @@ def simulate(
     return _Simulation(compiled, trainer.golden.steps)
 
 
-def _planned_lanes(trainer: Trainer) -> tuple[int, int]:
+def _planned_lanes(trainer: Trainer) -> Lanes:
     from bitkiln.hardware.plan import plan
 
-    return plan(trainer.program, trainer.experiment.hardware).lanes
+    spec = trainer.experiment.hardware
+    return affordable(trainer.program, plan(trainer.program, spec).lanes, spec.budget["dsp"])
 
 
 def _top(trainer: Trainer) -> str:

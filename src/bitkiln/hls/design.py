@@ -13,7 +13,8 @@ from bitkiln.graph import nodes
 from bitkiln.graph.lowering import Kernel, lower
 from bitkiln.graph.nodes import Node
 from bitkiln.graph.program import Program
-from bitkiln.hls.kernels import Function, Lanes, print_kernel
+from bitkiln.hls.kernels import Function, print_kernel
+from bitkiln.hls.lanes import Lanes
 from bitkiln.hls.names import Names
 from bitkiln.hls.tails import Symbols, counter_name
 from bitkiln.hls.types import format_type

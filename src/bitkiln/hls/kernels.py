@@ -6,11 +6,11 @@ from bitkiln.graph import nodes
 from bitkiln.graph.lowering import Kernel, Term
 from bitkiln.graph.nodes import Node
 from bitkiln.graph.program import Program
+from bitkiln.hls.lanes import Lanes
 from bitkiln.hls.tails import Symbols, TailPrinter
 from bitkiln.hls.types import exact_type
 from bitkiln.hls.writer import Axis, Writer, labelled
 
-Lanes = tuple[int, int]
 _PIPELINE = "pipeline II=1"
 
 

@@ -22,9 +22,9 @@ _MACROS = """
     complex errno half i386 linux math_errhandling sched_priority stderr stdin stdout unix
 """
 _GENERATED = """
-    ap_fixed ap_ufixed bitkiln c choose command d dither draw draws first_step from_word hls i in
-    int8_t int16_t int32_t int64_t j k less out overflows quantize r receive run seed send std step
-    steps to_word total total_t uint8_t uint16_t uint32_t uint64_t word_t
+    ap_fixed ap_ufixed bitkiln c choose command counts d dither draw draws first_step from_word
+    hls i in int8_t int16_t int32_t int64_t j k less out overflows quantize r receive run seed
+    send std step steps to_word total total_t uint8_t uint16_t uint32_t uint64_t word_t
 """
 _STEMS: dict[type[Node], str] = {
     nodes.Add: "sum",

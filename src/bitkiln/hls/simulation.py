@@ -17,8 +17,7 @@ from bitkiln.graph.program import Arrays, Program
 from bitkiln.hls.design import Interface, render
 from bitkiln.hls.toolchain import find_compiler, find_headers
 
-_OPTIMISE_FROM = 2_000_000  # operations in a step; below this, compiling takes longer than running
-_SECONDS_PER_OPERATION = 2e-5  # far more than any healthy run needs
+_SECONDS_PER_OPERATION = 1e-5  # far more than any healthy run needs
 _FLAGS = ("-std=c++14", "-w")
 
 
@@ -46,9 +45,8 @@ class CSimulation:
         self._compiler += ["-iquote", str(self._folder)]
         driver = self._scratch / "driver.cpp"
         driver.write_text(render("driver.cpp", interface=self._interface, top=top))
-        level = "-O1" if self._operations >= _OPTIMISE_FROM else "-O0"
         jobs = [
-            [level, "-c", str(self._folder / "trainer.cpp"), "-o", "trainer.o"],
+            ["-O1", "-c", str(self._folder / "trainer.cpp"), "-o", "trainer.o"],
             ["-c", str(driver), "-o", "driver.o"],
         ]
         with ThreadPoolExecutor() as pool:

@@ -25,7 +25,7 @@ class Writer:
 
     def assign(self, target: str, value: str) -> None:
         """A long statement breaks after the `=`, and then after a comma or before a `+`."""
-        room = WIDTH - 2 * self._depth
+        room = WIDTH - 2 * (self._depth + 1)  # a function's body is indented afterwards
         lines = [f"{target} = {value};"]
         if len(lines[0]) > room:
             lines = [f"{target} =", f"    {value};"]
