@@ -62,10 +62,20 @@ class Segments:
 
 @dataclass(frozen=True)
 class ComputedSigmoid:
-    """`floor(functions.sigmoid(x) * 2**52)`: the exact sigmoid, where a table would be too long."""
+    """`floor(functions.sigmoid(x) * 2**52)`: the exact sigmoid, where a table would be too long.
 
+    The argument first loses its low `shift` bits, which a float64 could not hold.
+    """
+
+    shift: int
     input_frac_bits: int
     frac_bits: int = FINE_BITS
+
+    @property
+    def domain(self) -> Interval:
+        """The shifted codes beyond which the result no longer changes."""
+        reach = int(functions.SIGMOID_REACH) << self.input_frac_bits
+        return Interval(-reach, reach)
 
     @property
     def interval(self) -> Interval:
@@ -93,7 +103,8 @@ def approximate(
         end = min(math.ldexp(inputs.high, -frac_bits), _LARGEST_EXACT_TABLE >> table_bits)
         return _table(function, 1, end, table_bits, inputs, frac_bits, output)
     if math.ldexp(2 * tail, frac_bits) > _LARGEST_EXACT_TABLE:
-        return ComputedSigmoid(frac_bits)
+        kept = min(frac_bits, FINE_BITS - 6)
+        return ComputedSigmoid(frac_bits - kept, kept)
     return _table(function, -tail, tail, frac_bits, inputs, frac_bits, output)
 
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from bitkiln.graph.program import Arrays
 
+WIDEST_SEEN = 1 << 62  # observed ranges stop at this code
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -57,7 +59,10 @@ def merged(first: Mapping[str, Observed], second: Mapping[str, Observed]) -> dic
 
 @dataclass(frozen=True)
 class Outcome:
-    """The state after the last step, and each output with the steps' rows one below another."""
+    """The state after the last step, and each output with the steps' rows one below another.
+
+    Codes come in any integer type that holds them.
+    """
 
     state: Arrays
     outputs: Arrays

@@ -14,7 +14,7 @@ from bitkiln.arithmetic.approximations import Approximation, Segments, Table
 from bitkiln.arithmetic.formats import Fixed
 from bitkiln.arithmetic.rounding import Rounding
 from bitkiln.graph import nodes
-from bitkiln.graph.engine import Feed, Observed, Outcome, merged
+from bitkiln.graph.engine import WIDEST_SEEN, Feed, Observed, Outcome, merged
 from bitkiln.graph.nodes import Node
 from bitkiln.graph.program import Arrays, Program
 
@@ -109,6 +109,8 @@ class _FixedStep(_Step):
                 return np.full((1, 1), spans[node].codes.low)
             case nodes.Random(stream=stream):
                 return self.draws(stream, node.shape)
+            case nodes.Input() | nodes.State():
+                return super().value(node, args).astype(np.int64)
             case nodes.Apply():
                 return _evaluate(self.program.approximations[node], args[0])
             case nodes.Quantize():
@@ -141,7 +143,10 @@ class _FixedStep(_Step):
             offered = int(np.count_nonzero((below != base) | (remainder != 0)))
             vanished = offered - int(np.count_nonzero(rounded != base))
         outside = (rounded < target.codes.low) | (rounded > target.codes.high)
-        low, high = (float(int(end)) * target.step for end in (rounded.min(), rounded.max()))
+        ends = (
+            min(max(int(end), -WIDEST_SEEN), WIDEST_SEEN) for end in (rounded.min(), rounded.max())
+        )
+        low, high = (end * target.step for end in ends)
         self.observed[node.name] = Observed(low, high, int(outside.sum()), offered, vanished)
         return _fit(rounded, outside, target).astype(np.int64)
 
@@ -192,6 +197,7 @@ def _evaluate(function: Approximation, x: Array) -> Array:
         for limit, slope, offset in reversed(function.segments):
             y = np.where(size < limit, slope * size + offset, y)
         return np.where(x < 0, function.one - y, y)
+    x = _holding(x, max(_bits(x), function.shift)) // 2**function.shift
     real = np.ldexp(x.astype(np.float64), -function.input_frac_bits)
     return np.asarray(np.floor(np.ldexp(functions.sigmoid(real), function.frac_bits)), np.int64)
 

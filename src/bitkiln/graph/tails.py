@@ -44,15 +44,22 @@ def term_shift(program: Program, kernel: Kernel, term: Term) -> int:
     return program.spans[kernel.total].frac_bits - program.spans[term.node].frac_bits
 
 
-def expand(program: Program, kernel: Kernel, known: Mapping[Node, Interval] | None = None) -> Tail:
+def expand(
+    program: Program,
+    kernel: Kernel,
+    known: Mapping[Node, Interval] | None = None,
+    total: Expr | None = None,
+) -> Tail:
     """The tail of `kernel`.
 
-    `known` may promise narrower intervals than the program's: for a load or the total, of its
-    value; for a `Quantize` in the tail, of its code before overflow handling.
+    `known` may promise narrower intervals than the program's: for a load, of its value; for a
+    `Quantize` in the tail, of its code before overflow handling. `total` replaces the total's leaf.
     """
     known = known or {}
     sources = (*kernel.loads, *([kernel.total] if kernel.total else []))
     values = {n: make("leaf", known.get(n, program.spans[n].codes), data=n) for n in sources}
+    if kernel.total and total:
+        values[kernel.total] = total
     points = []
     draw_bits = program.numerics.random_bits
 
@@ -120,7 +127,8 @@ def _apply(function: Approximation, x: Expr) -> Expr:
         return make("lookup", function.interval, index, data=function.entries)
     if isinstance(function, Segments):
         return _segments(function, x)
-    return make("sigmoid", function.interval, x, data=function)
+    argument = clamp(x >> function.shift, function.domain)
+    return make("sigmoid", function.interval, argument, data=function)
 
 
 def _segments(function: Segments, x: Expr) -> Expr:

@@ -16,4 +16,15 @@ def make_engine(program: Program, engine: EngineName = "native", threads: int = 
         raise InputError(f"Unknown engine {engine!r}. {suggestion(engine, get_args(EngineName))}")
     if threads < 1:
         raise InputError(f"threads is {threads}. Use 1 or more.")
-    return ReferenceEngine(program)
+    if engine == "reference":
+        return ReferenceEngine(program)
+    from bitkiln.native import NativeEngine
+
+    # Threads wait for each other by spinning, so more of them than cores would only get in the way.
+    return NativeEngine(program, min(threads, available_cores()))
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

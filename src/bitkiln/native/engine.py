@@ -1,0 +1,231 @@
+"""Running a program natively: checking arguments, playing the tapes, and mending wrong guesses."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import threading
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bitkiln.arithmetic.interval import Interval
+from bitkiln.errors import InputError
+from bitkiln.graph import nodes
+from bitkiln.graph.engine import Feed, Observed, Outcome, merged
+from bitkiln.graph.lowering import lower
+from bitkiln.graph.program import Arrays, Program
+from bitkiln.native import routines
+from bitkiln.native.assembly import Type
+from bitkiln.native.machine import Machine, compiler_for
+from bitkiln.native.memory import Block, round_up
+from bitkiln.native.plan import Plan
+from bitkiln.native.speculation import Guesses
+
+_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_int64)
+_COUNTER_ROOM = 1 << 31  # a lane of the statistics counts in 32 bits
+
+
+class NativeEngine:
+    """Gives the reference interpreter's bits in fixed point, whatever the machine or threads."""
+
+    def __init__(self, program: Program, threads: int = 1, machine: Machine | None = None) -> None:
+        self._program, self._threads = program, threads
+        self._machine = machine or Machine.host()
+        self._kernels = lower(program.graph)
+        graph = program.graph
+        self._inputs, self._states = graph.all(nodes.Input), graph.all(nodes.State)
+        self._coefficients = graph.all(nodes.Coefficient)
+        self._guesses = Guesses()
+        self._plan: Plan | None = None
+        self._data_types: dict[str, Type] = {}
+        self._lock = threading.Lock()  # a plan's memory serves one call at a time
+        largest = max(math.prod(kernel.shape) for kernel in self._kernels)
+        self._most_steps = max(_COUNTER_ROOM // largest, 1)
+
+    def run(self, state: Arrays, feed: Feed) -> Outcome:
+        if len(feed.rows) > self._most_steps:
+            return self._in_halves(state, feed)
+        with self._lock:
+            feed = self._checked(feed)
+            values = {node: self._admitted(node, state) for node in self._states}
+            values |= {node: self._admitted(node, feed.coefficients) for node in self._coefficients}
+            lost = 0.0
+            while True:
+                started = time.perf_counter()
+                plan = self._plan or self._compile()
+                lost += time.perf_counter() - started
+                for node, codes in values.items():
+                    plan.matrices[node].write(codes)
+                if (outputs := self._play(plan, feed)) is not None:
+                    break
+                self._widen_first_failure(plan)
+            updated = {s.name: plan.matrices[s].read() for s in self._program.graph.updates}
+            return Outcome(state | updated, outputs, self._observed(plan), lost)
+
+    def _in_halves(self, state: Arrays, feed: Feed) -> Outcome:
+        half = len(feed.rows) // 2
+        first = self.run(state, replace(feed, rows=feed.rows[:half]))
+        rest = replace(feed, rows=feed.rows[half:], first_step=feed.first_step + half)
+        second = self.run(first.state, rest)
+        return Outcome(
+            second.state,
+            {name: np.vstack([rows, second.outputs[name]]) for name, rows in first.outputs.items()},
+            merged(first.observed, second.observed),
+            first.compile_seconds + second.compile_seconds,
+        )
+
+    def _checked(self, feed: Feed) -> Feed:
+        """Generated code trusts its addresses, so everything that makes one is checked here."""
+        rows, data = np.asarray(feed.rows), {}
+        if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "iu":
+            raise InputError("rows must be a matrix of integers, with a row for each step.")
+        for node in self._inputs:
+            array = self._typed(node, feed.data)
+            if array.ndim != 2 or (rows.shape[1], array.shape[1]) != node.shape:
+                raise InputError(
+                    f"{node.name} takes batches of shape {node.shape}, not {rows.shape[1]} rows "
+                    f"from an array of shape {array.shape}."
+                )
+            if rows.min() < 0 or rows.max() >= len(array):
+                raise InputError(f"rows must lie within the {len(array)} rows of {node.name}.")
+            data[node.name] = np.ascontiguousarray(array)
+        types = {k: Type(8 * v.itemsize, is_float=v.dtype.kind == "f") for k, v in data.items()}
+        if types != self._data_types:
+            self._data_types, self._plan = types, None
+        return replace(
+            feed,
+            data=data,
+            rows=np.concatenate([rows, rows[-1:]], dtype=np.int64, casting="unsafe"),
+        )
+
+    def _typed(self, node: nodes.Named, arrays: Any) -> NDArray[Any]:
+        if node.name not in arrays:
+            raise InputError(f"No values were given for {node.name}.")
+        array, real = np.asarray(arrays[node.name]), self._program.float_format
+        if array.dtype.kind not in ("fiu" if real else "iu"):
+            raise InputError(f"{node.name} must hold {'numbers' if real else 'integer codes'}.")
+        if real:
+            return real.encode(array)
+        if array.dtype.kind == "u":
+            return np.minimum(array, np.uint64(1 << 62)).astype(np.int64)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+    def _admitted(self, node: nodes.Named, arrays: Any) -> NDArray[Any]:
+        array = self._typed(node, arrays)
+        if isinstance(node, nodes.Coefficient) and array.size == 1:
+            array = array.reshape(1, 1)
+        if array.shape != node.shape:
+            raise InputError(f"{node.name} must have the shape {node.shape}, not {array.shape}.")
+        if not self._program.float_format:
+            self._admit_source(node, Interval(int(array.min()), int(array.max())))
+        return array
+
+    def _admit_source(self, node: nodes.Named, seen: Interval) -> bool:
+        chosen = self._program.fixed(node)
+        if seen not in chosen.codes:
+            raise InputError(f"{node.name} holds codes that {chosen} cannot represent.")
+        return self._admit(node, seen)
+
+    def _admit(self, node: nodes.Named, seen: Interval) -> bool:
+        held = self._guesses.admit(node.name, self._program.fixed(node), seen)
+        if not held:
+            self._plan = None
+        return held
+
+    def _compile(self) -> Plan:
+        machine = self._machine
+        plan = Plan(
+            self._program, self._kernels, self._guesses, self._data_types, machine, self._threads
+        )
+        player = routines.run_tape(machine.is_x86)
+        addresses = compiler_for(machine).addresses([player, *plan.routines])
+        self._player = _ROUTINE(addresses[player])
+        self._tapes: list[tuple[Block, Block]] = []
+        for number, tape in enumerate(tape for tape in plan.tapes if tape.calls):
+            calls = tape.assembled(addresses)
+            arguments = {
+                "tape": calls.address,
+                "end": calls.address + len(calls.bytes),
+                "abort": plan.cells.address("abort"),
+                "float_control": plan.cells.address(("float_control", number)),
+            }
+            packed = np.array([arguments[name] for name in player.parameters], np.int64)
+            self._tapes.append((calls, Block.holding(packed)))
+        self._plan = plan
+        return plan
+
+    def _play(self, plan: Plan, feed: Feed) -> Arrays | None:
+        """The outputs, or None if a guard failed."""
+        steps, cells, padded = len(feed.rows) - 1, plan.cells, {}
+        cells["seed"][0], cells["first_step"][0] = (
+            feed.seed % (1 << 32),
+            feed.first_step % (1 << 32),
+        )
+        cells["abort"][0] = cells["arrivals"][0] = 0
+        cells["indices"][0] = feed.rows.ctypes.data
+        for name, array in feed.data.items():
+            cells["data", name][0] = array.ctypes.data
+        for name, node in self._program.graph.outputs.items():
+            shape = steps * node.shape[0], round_up(node.shape[1], plan.width)
+            padded[name] = np.empty(shape, plan.matrices[node].element.dtype)
+            cells["output", name][0] = padded[name].ctypes.data
+        for tape in plan.tapes:
+            tape.statistics.clear()
+
+        first, *others = (arguments.address for _, arguments in self._tapes)
+        helpers = [threading.Thread(target=self._player, args=(at, steps)) for at in others]
+        try:
+            for helper in helpers:
+                helper.start()
+            self._player(first, steps)
+        except BaseException:  # Ctrl-C must not leave helpers waiting at a barrier
+            cells["abort"][0] = 1
+            raise
+        finally:
+            for helper in helpers:
+                if helper.ident:
+                    helper.join()
+        if cells["abort"][0]:
+            return None
+        outputs = self._program.graph.outputs
+        return {name: rows[:, : outputs[name].shape[1]] for name, rows in padded.items()}
+
+    def _widen_first_failure(self, plan: Plan) -> None:
+        """Only the first is to be believed: what follows it was computed from wrong values."""
+        for source in self._inputs:
+            if not self._admit_source(
+                source, Interval(*plan.cells["seen", source.name][:2].tolist())
+            ):
+                return
+        failures = {
+            watch.node: Interval(int(seen.low), int(seen.high))
+            for tape in plan.tapes
+            for watch, seen in tape.statistics.read()
+            if watch.guard and Interval(int(seen.low), int(seen.high)) not in watch.guard
+        }
+        for kernel in self._kernels:
+            if plan.cells["alarm", kernel.name][0]:
+                self._guesses.wide_totals.add(kernel.name)
+                self._plan = None
+                return
+            for node in kernel.tail:
+                if isinstance(node, nodes.Quantize) and node in failures:
+                    self._admit(node, failures[node])
+                    return
+        raise AssertionError("a guard failed, but every guess holds")
+
+    def _observed(self, plan: Plan) -> dict[str, Observed]:
+        observed: dict[str, Observed] = {}
+        for tape in plan.tapes:
+            found = {}
+            for watch, seen in tape.statistics.read():
+                step = 1.0 if self._program.float_format else self._program.fixed(watch.node).step
+                found[watch.node.name] = Observed(
+                    seen.low * step, seen.high * step, seen.overflows, seen.offered, seen.vanished
+                )
+            observed = merged(observed, found)
+        return observed

@@ -1,0 +1,200 @@
+"""The routines of a matrix product: packing operands, and multiplying tiles in registers.
+
+A *word* is what one lane multiplies at a time: a float, or two 16-bit integers that are neighbours
+along the product's depth. Wider integers are cut into 16-bit limbs and multiplied limb by limb.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from bitkiln.native.assembly import I16, I32, I64, Code, Routine, Type, Value
+
+SPILL_BITS = 16
+_ROOM = (1 << 31) - (1 << SPILL_BITS)  # what a 32-bit sum can take on top of its kept low bits
+
+
+@dataclass(frozen=True)
+class Limb:
+    """`bits` bits of the value, or its negative, from `shift` up; with the sign if `bits` is 0."""
+
+    shift: int = 0
+    bits: int = 0
+    negated: bool = False
+
+
+class _Packer:
+    """Cuts limbs, and finds their largest magnitude, which tells how soon a sum can overflow."""
+
+    def __init__(self, element: Type, width: int, limb: Limb) -> None:
+        self.code, self.row, self.limb = Code(), element.times(width), limb
+        self.peak = self.code.constant(I16.times(width), 0)
+
+    def read(self, address: Value, row: int = 0) -> Value:
+        value = address.load(self.row, row * self.row.bytes)
+        if self.row.is_float:
+            return value
+        if self.limb.negated:
+            value = -(
+                value if self.limb == Limb(negated=True) else value.resized(2 * self.row.bits)
+            )
+        if self.limb.shift:
+            value >>= self.limb.shift
+        value = value.resized(16)
+        if self.limb.bits:
+            value &= (1 << self.limb.bits) - 1
+        size = self.code.call(value.type, f"llvm.abs.{value.type.suffix}", value, "i1 false")
+        self.peak = self.peak.intrinsic("umax", size)
+        return value
+
+    def finish(self, peak: Value) -> Routine:
+        if not self.row.is_float:
+            self.code["peak"].store(peak.across("umax").resized(64, signed=False))
+        return self.code.finish()
+
+
+@cache
+def pack_panels(element: Type, width: int, limb: Limb, *, interleave: bool) -> Routine:
+    """Copy `rows` rows of `panels` panels. Interleaving makes words of each pair of rows."""
+    packer = _Packer(element, width, limb)
+    code = packer.code
+    with code.loop(code["panels"], carried=[packer.peak]) as panels:
+        source = code["source"] + panels.index * code["source_jump"]
+        target = code["target"] + panels.index * code["target_jump"]
+        with code.loop(code["rows"], 2, panels.carried) as rows:
+            (packer.peak,) = rows.carried
+            pair = source + rows.index * packer.row.bytes
+            even, odd = packer.read(pair), packer.read(pair, 1)
+            order = [n // 2 + n % 2 * width if interleave else n for n in range(2 * width)]
+            target.store(even.shuffle(order, odd), rows.index * (width * 2))
+            rows.carried = [packer.peak]
+        panels.carried = rows.carried
+    return packer.finish(panels.carried[0])
+
+
+@cache
+def pack_transposed(element: Type, width: int, limb: Limb) -> Routine:
+    """Turn `width` rows, across `panels` panels, into one panel whose depth runs along them."""
+    packer = _Packer(element, width, limb)
+    code, lanes = packer.code, width // 2
+    vector = (element if element.is_float else I32).times(lanes)
+    halves = 2 if element.is_float else 1  # vectors of words in a row of a panel
+    with code.loop(code["panels"] * 2, carried=[packer.peak]) as squares:
+        (packer.peak,) = squares.carried
+        panel, side = squares.index >> 1, squares.index & 1
+        source = code["source"] + panel * code["source_jump"] + side * (lanes * packer.row.bytes)
+        target = code["target"] + (panel * (2 * halves * lanes) + side) * vector.bytes
+        rows = [packer.read(source, row) for row in range(lanes)]
+        for half in range(halves):
+            if element.is_float:
+                words = [row.shuffle(range(half * lanes, (half + 1) * lanes)) for row in rows]
+            else:
+                words = [row.cast("bitcast", vector) for row in rows]
+            for depth, column in enumerate(_transposed(words), start=half * lanes):
+                target.store(column, depth * 2 * vector.bytes)
+        squares.carried = [packer.peak]
+    return packer.finish(squares.carried[0])
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Zipping the upper half of the rows with the lower, log2(n) times, transposes a square."""
+    size, half = len(rows), len(rows) // 2
+    zips = [[start + n // 2 + n % 2 * size for n in range(size)] for start in (0, half)]
+    for _ in range(size.bit_length() - 1):
+        rows = [rows[n].shuffle(picks, rows[n + half]) for n in range(half) for picks in zips]
+    return rows
+
+
+@dataclass(frozen=True)
+class Tile:
+    """How `multiply` works.
+
+    `sums` is `"plain"` for floats and for totals that are proved to fit 32 bits, `"guarded"` if
+    they fit while `left peak * right peak <= budget`, and `"spilled"` if the bits above
+    `SPILL_BITS` move to a second plane as often as those peaks demand.
+    """
+
+    word: Type
+    width: int
+    rows: int
+    vectors: int
+    left_transposed: bool
+    sums: Literal["plain", "guarded", "spilled"]
+    fresh: bool  # start from zero, and not from what the planes hold
+    subtract: bool = False  # floats only; integers are negated as they are packed
+
+
+@cache
+def multiply(tile: Tile) -> Routine:
+    """Add `depth` words of products to `rows` rows of one panel of sums."""
+    code = Code()
+    vector = tile.word.times(tile.width // 2)
+    zero = code.constant(vector, 0)
+    places = [(2 * r + v) * vector.bytes for r in range(tile.rows) for v in range(tile.vectors)]
+    failed = None
+    if tile.sums != "plain":
+        largest = code["left_peak"].load(I64) * code["right_peak"].load(I64)
+        if tile.sums == "guarded":
+            failed = largest > code["budget"]
+        else:
+            safe_depth = (code.constant(I32, _ROOM // 2) // largest.max(1).resized(32)).resized(64)
+            safe_depth = safe_depth.max(1)
+
+    with code.loop(code["rows"], tile.rows) as tiles:
+        offset = tiles.index * (2 * vector.bytes)
+        low = code["low"] + offset
+        sums = [zero if tile.fresh else low.load(vector, place) for place in places]
+        if tile.sums != "spilled":
+            sums = _accumulate(code, tile, tiles.index, 0, code["depth"], sums)
+        else:
+            high = code["high"] + offset
+            for place in places if tile.fresh else ():
+                high.store(zero, place)
+            with code.loop(code["depth"], safe_depth, sums) as runs:
+                stop = (runs.index + safe_depth).min(code["depth"])
+                sums = _accumulate(code, tile, tiles.index, runs.index, stop, runs.carried)
+                for place, total in zip(places, sums, strict=True):
+                    high.store(high.load(vector, place) + (total >> SPILL_BITS), place)
+                runs.carried = [total & (1 << SPILL_BITS) - 1 for total in sums]
+            sums = runs.carried
+        for place, total in zip(places, sums, strict=True):
+            low.store(total, place)
+    if failed is not None:
+        with code.when(failed):
+            code["alarm"].store(code.constant(I64, 1))
+    return code.finish(failed)
+
+
+def _accumulate(
+    code: Code, tile: Tile, row: Value, start: Value | int, stop: Value, sums: list[Value]
+) -> list[Value]:
+    vector, size = tile.word.times(tile.width // 2), tile.word.bytes
+    across = tile.width if tile.left_transposed or tile.word.is_float else tile.width // 2
+
+    def along_panels(index: Value) -> Value:
+        return (index >> across.bit_length() - 1) * code["left_jump"] + (index & across - 1) * size
+
+    corner = code["left"] + (along_panels(row) if tile.left_transposed else row * (across * size))
+    with code.loop(stop, carried=sums, start=start) as depth:
+        k = depth.index
+        left = corner + (k * (across * size) if tile.left_transposed else along_panels(k))
+        right = code["right"] + k * (2 * vector.bytes)
+        columns = [right.load(vector, v * vector.bytes) for v in range(tile.vectors)]
+        if tile.subtract:
+            columns = [-column for column in columns]
+        previous, depth.carried = iter(depth.carried), []
+        for r in range(tile.rows):
+            word = left.load(tile.word, r * size * (1 if tile.left_transposed else across))
+            words = word.splat(vector.lanes)
+            depth.carried += [_multiply_add(words, column, next(previous)) for column in columns]
+    return depth.carried
+
+
+def _multiply_add(a: Value, b: Value, total: Value) -> Value:
+    if total.type.is_float:
+        return a.intrinsic("fmuladd", b, total)
+    # LLVM turns this portable form into pmaddwd or vpdpwssd on x86, and smlal on Arm.
+    halves = I16.times(2 * total.type.lanes)
+    products = a.cast("bitcast", halves).resized(32) * b.cast("bitcast", halves).resized(32)
+    even, odd = (products.shuffle(range(first, halves.lanes, 2)) for first in (0, 1))
+    return total + (even + odd)
