@@ -1,10 +1,27 @@
 """The base of every table in an experiment file, and its errors in plain words."""
 
-from typing import get_args
+import re
+import reprlib
+from typing import Any, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from bitkiln.errors import suggestion
+
+_IN_TOML_TERMS = {
+    "dict_type": "It should be a table",
+    "model_type": "It should be a table",
+    "list_type": "It should be a list",
+    "tuple_type": "It should be a list",
+    "string_type": "It should be text in quotes",
+}
 
 
 class Spec(BaseModel):
@@ -12,12 +29,27 @@ class Spec(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _no_truth_value_as_number(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        checked = handler(value)
+        if _became_number(value, checked):
+            raise PydanticCustomError("number_type", "Input should be a number")
+        return checked
+
+
+def _became_number(given: Any, checked: Any) -> bool:
+    if isinstance(given, list | tuple) and isinstance(checked, list | tuple):
+        return any(map(_became_number, given, checked))
+    return isinstance(given, bool) and not isinstance(checked, bool)
+
 
 def explain(error: ValidationError, root: type[BaseModel]) -> str:
     """The first problem, with the key that has it."""
     # A misspelt key is the likelier cause of a missing one.
     problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    table, keys = root, []
+    table = root
+    keys: list[str] = []
     for part in map(str, problem["loc"]):
         if problem["type"] == "extra_forbidden" and part not in table.model_fields:
             return f"Unknown key {'.'.join([*keys, part])}. {suggestion(part, table.model_fields)}"
@@ -35,5 +67,8 @@ def explain(error: ValidationError, root: type[BaseModel]) -> str:
         return f"{key + ': ' if key else ''}{str(problem['ctx']['error']).rstrip('.')}.".replace(
             "?.", "?"
         )
-    wanted = "Input should be a table" if problem["type"] == "model_type" else problem["msg"]
-    return f"{key} is {problem['input']!r:.60}. {wanted.replace('Input', 'It', 1)}."
+    wanted = _IN_TOML_TERMS.get(problem["type"], problem["msg"]).replace(" after validation", "")
+    wanted = re.sub(r"^(Input|Tuple|List|String|Dictionary)\b", "It", wanted)
+    given, in_list = problem["input"], any(isinstance(part, int) for part in problem["loc"])
+    shown = str(given).lower() if isinstance(given, bool) else reprlib.repr(given)
+    return f"{key} {'holds' if in_list else 'is'} {shown}. {wanted}."

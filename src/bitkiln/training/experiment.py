@@ -17,12 +17,19 @@ from bitkiln.graph.numerics import Numerics
 from bitkiln.hardware.spec import HardwareSpec
 from bitkiln.schema import Spec, explain
 from bitkiln.training.specs import ModelSpec, TrainSpec
+from bitkiln.training.start_spec import StartSpec
 from bitkiln.training.study_specs import SearchSpec, SweepSpec
 
 _MAX_FILE_BYTES = 1 << 20
 _EXAMPLES = files("bitkiln") / "experiments"
 # Setting one of these keys takes the place of the other.
-_RIVALS = {"steps": "epochs", "epochs": "steps", "rule": "rule_source"}
+_RIVALS = {
+    "model.rule": "rule_source",
+    "pretrain.epochs": "steps",
+    "pretrain.steps": "epochs",
+    "train.epochs": "steps",
+    "train.steps": "epochs",
+}
 
 
 class Experiment(Spec):
@@ -30,6 +37,7 @@ class Experiment(Spec):
     seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
     data: DataSpec
     model: ModelSpec = ModelSpec()
+    start: StartSpec = StartSpec()
     pretrain: TrainSpec = TrainSpec()
     train: TrainSpec = TrainSpec()
     numerics: Numerics = Numerics()
@@ -55,7 +63,9 @@ class Experiment(Spec):
             exclude_defaults=not defaults,
             exclude={"model": {"rule_source"}} | ({} if self.model.kind == "dbn" else _PRETRAIN),
         )
-        return tomli_w.dumps(tables)
+        if self.model.weights and "activation" in self.model.model_fields_set:
+            tables["model"]["activation"] = self.model.activation  # some weights need it said
+        return tomli_w.dumps({key: value for key, value in tables.items() if value != {}})
 
 
 _PRETRAIN: dict[str, Any] = {"pretrain": True}
@@ -172,7 +182,7 @@ def _assign(tables: dict[str, Any], key: str, value: Any) -> None:
         tables = tables.setdefault(parent, {})
         if not isinstance(tables, dict):
             raise InputError(f"Cannot set {key}: {parent} is not a table.")
-    tables.pop(_RIVALS.get(last, ""), None)
+    tables.pop(_RIVALS.get(key, ""), None)
     tables[last.strip('"')] = deepcopy(value)
     if value is None:
         del tables[last.strip('"')]

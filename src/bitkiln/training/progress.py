@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -27,7 +28,8 @@ class StageProgress:
     best_step: int = 0
 
 
-def to_bytes(stages: list[StageProgress]) -> bytes:
+def to_bytes(stages: list[StageProgress], key: str) -> bytes:
+    """A safetensors file, sealed with the run's `key`."""
     from safetensors.numpy import save
 
     tensors, rest = {}, []
@@ -38,18 +40,33 @@ def to_bytes(stages: list[StageProgress]) -> bytes:
                 tensors[f"{number}.{kind}.{name}"] = np.ascontiguousarray(codes)
         rest.append(fields | {"observed": {k: asdict(v) for k, v in stage.observed.items()}})
     tensors["progress"] = np.frombuffer(json.dumps(rest).encode(), np.uint8)
-    return save(tensors)
+    return save(tensors | {"seal": np.frombuffer(_seal(tensors, key), np.uint8)})
 
 
-def from_bytes(content: bytes) -> list[StageProgress]:
+def from_bytes(content: bytes, key: str) -> list[StageProgress] | None:
+    """None, unless this is just what `to_bytes` gave for the same `key`."""
+    from safetensors import SafetensorError
     from safetensors.numpy import load
 
-    tensors = load(content)
+    try:
+        tensors = load(content)
+        if tensors.pop("seal").tobytes() != _seal(tensors, key):
+            return None
+    except (SafetensorError, KeyError):
+        return None
     stages: list[dict[str, Any]] = json.loads(tensors.pop("progress").tobytes())
     for stage in stages:
         observed = {name: Observed(**seen) for name, seen in stage["observed"].items()}
         stage.update(state={}, best={}, observed=observed)
-    for key, codes in tensors.items():
-        number, kind, name = key.split(".")
+    for place, codes in tensors.items():
+        number, kind, name = place.split(".")
         stages[int(number)][kind][name] = codes
     return [StageProgress(**stage) for stage in stages]
+
+
+def _seal(tensors: Arrays, key: str) -> bytes:
+    digest = hashlib.sha256(key.encode())
+    for name, values in sorted(tensors.items()):
+        digest.update(f"{name} {values.dtype} {values.shape}".encode())
+        digest.update(values.data)
+    return digest.digest()

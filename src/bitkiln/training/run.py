@@ -5,31 +5,33 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from bitkiln import data as datasets
 from bitkiln.data import Dataset
-from bitkiln.files import claim_folder, sole_writer
+from bitkiln.data.scaling import fit_features
+from bitkiln.errors import InputError
 from bitkiln.graph.engine import Feed
 from bitkiln.graph.program import Arrays
 from bitkiln.training.engines import EngineName, make_engine
 from bitkiln.training.experiment import Experiment, ExperimentSource, Overrides, load_experiment
-from bitkiln.training.folder import MANIFEST, RunFolder
+from bitkiln.training.folder import RunFolder
 from bitkiln.training.loop import Trainer
 from bitkiln.training.model import Model
 from bitkiln.training.progress import StageProgress
 from bitkiln.training.results import Run, StageResult
 from bitkiln.training.stages import Stage, resolved, stages
-from bitkiln.training.starting import read_weights
+from bitkiln.training.starting import Start, begin
 
 # Raise this with any change that gives an experiment other bits: stored results are keyed by it.
 ARITHMETIC_VERSION = 1
 _CHECKPOINT_SECONDS = 5.0
+_QUICK_WRITE_SECONDS = 0.25  # slower checkpoints come less often, so they cost at most 5%
 
 ProgressCallback = Callable[[str, int, int], None]  # stage, steps done, steps in all
 
@@ -43,12 +45,13 @@ def train(
     threads: int = 1,
     resume: bool = False,
     data: Dataset | None = None,
-    start: Arrays | None = None,
+    start: Start = None,
     progress: ProgressCallback | None = None,
 ) -> Run:
     """Train once. Only with `out` is anything written, checkpoints included.
 
-    `data` takes the place of the experiment's `[data]` table, and `start` of its `model.weights`.
+    `data` takes the place of the experiment's `[data]` table. `start` takes that of its
+    `model.weights`: a path, an earlier run, or arrays by name, such as a PyTorch state dict.
     """
     trainer = prepare(experiment, overrides, data, start, engine, threads)
     return complete(trainer, out, resume, progress)
@@ -58,22 +61,32 @@ def prepare(
     source: ExperimentSource,
     overrides: Overrides = None,
     data: Dataset | None = None,
-    start: Arrays | None = None,
+    start: Start = None,
     engine: EngineName = "native",
     threads: int = 1,
 ) -> Trainer:
     """Load and check everything that a run needs."""
+    if data is not None and not isinstance(data, Dataset):
+        raise InputError("data must be a data set. Make one with bitkiln.from_arrays(x, y).")
+    if data is not None and isinstance(source, Mapping) and "data" not in source:
+        source = {**source, "data": {"source": "arrays"}}
     experiment = load_experiment(source, overrides)
     data = data or load_data(experiment)
-    if start is None:
-        start = read_weights(Path(experiment.model.weights)) if experiment.model.weights else {}
+    if _has_binary_units(experiment) and data.scaling.tails == "compress":
+        # These rows were scaled automatically, before the model was known.
+        data = replace(data, scaling=fit_features(data.train.features, "auto", None, True))
     experiment = resolved(experiment, data.layout)
-    return Trainer(experiment, stages(experiment, data.layout), data, start, engine, threads)
+    found = stages(experiment, data.layout)
+    values, data = begin(experiment, found[-1].program, data, start)
+    return Trainer(experiment, found, data, values, engine, threads)
 
 
 def load_data(experiment: Experiment) -> Dataset:
-    binary_units = experiment.model.kind != "mlp" and experiment.model.visible == "binary"
-    return datasets.load(experiment.data, unit_interval=binary_units)
+    return datasets.load(experiment.data, unit_interval=_has_binary_units(experiment))
+
+
+def _has_binary_units(experiment: Experiment) -> bool:
+    return experiment.model.kind != "mlp" and experiment.model.visible == "binary"
 
 
 def complete(
@@ -85,22 +98,21 @@ def complete(
     if out is None:
         return _train(trainer, [], progress, None)
     folder = RunFolder(Path(out), run_key(trainer.experiment, trainer.dataset, trainer.start))
-    claim_folder(folder.path, MANIFEST)  # before a lock file appears in a stranger's folder
-    with sole_writer(folder.path):
-        found = folder.claim(resume)
+    with folder.claimed(resume) as found:
         if isinstance(found, Run):
             return found
         try:
             return folder.finish(_train(trainer, found, progress, folder))
         except KeyboardInterrupt:
-            with suppress(OSError):
-                folder.checkpoint(found)
+            if any(stage.step for stage in found):
+                with suppress(OSError):  # the last checkpoint is still there
+                    folder.checkpoint(found)
             raise
 
 
 def run_key(experiment: Experiment, dataset: Dataset, start: Arrays) -> str:
     """A hash of all that decides a run's result. Files count by content, not by place."""
-    ignored = {"name", "data", "hardware", "sweep", "search"}
+    ignored = {"name", "data", "start", "hardware", "sweep", "search"}
     settings = resolved(experiment, dataset.layout).model_dump(mode="json", exclude=ignored)
     settings["model"].update(weights=None, rule=(experiment.model.rule or "").rpartition(":")[2])
     described = json.dumps([ARITHMETIC_VERSION, settings, dataset.digest], sort_keys=True)
@@ -122,14 +134,15 @@ def _train(
     progress: ProgressCallback | None,
     folder: RunFolder | None,
 ) -> Run:
-    saved = time.monotonic()
+    due = time.monotonic() + _CHECKPOINT_SECONDS
     for stage in trainer.advance(history):
         if progress:
             now = history[-1]
             progress(stage.name, now.step, now.step if now.finished else stage.steps)
-        if folder and time.monotonic() - saved > _CHECKPOINT_SECONDS:
+        if folder and (started := time.monotonic()) >= due:
             folder.checkpoint(history)
-            saved = time.monotonic()
+            ended = time.monotonic()
+            due = ended + _CHECKPOINT_SECONDS * max((ended - started) / _QUICK_WRITE_SECONDS, 1)
     last = trainer.stages[-1]
     weights = {}
     for stage, done in zip(trainer.stages, history, strict=True):
