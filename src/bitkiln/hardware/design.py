@@ -15,9 +15,9 @@ from bitkiln.hardware.transfers import Transfers, transfers
 from bitkiln.hardware.units import SharedTail, Unit
 
 GENERATOR = logic(1900, 1700)
-_HOST = logic(750, 650)
-_WALKER = logic(130, 130)
-_COUNTER = logic(28, 40)
+_HOST = logic(520, 600)
+_WALKER = logic(45, 60)
+_COUNTER = logic(42, 36)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Design:
             add("arrays", self._array_edges(unit))
             add("random", GENERATOR, self.generators(unit))
             walkers = 2 + bool(unit.arithmetic) + bool(self.generators(unit))
-            add("control", _WALKER.plus(logic(6), len(unit.jobs)), walkers)
+            add("control", _WALKER.plus(logic(7, 3), len(unit.jobs)), walkers)
             for tail in unit.tails:
                 add("tails", datapath(tail.pipeline, self.family), self.tail_lanes[tail])
         for memory in self.memories:

@@ -1,7 +1,8 @@
 """Kernels as the hardware sees them: products for an array, and a netlist with ports."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections import ChainMap
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bitkiln.arithmetic.approximations import ComputedSigmoid, Table
@@ -11,7 +12,7 @@ from bitkiln.graph.lowering import Kernel, Term, lower
 from bitkiln.graph.nodes import Node
 from bitkiln.graph.program import Program
 from bitkiln.graph.tails import Draw, expand, term_shift
-from bitkiln.hardware.gates import Builder, Netlist
+from bitkiln.hardware.gates import Builder, Netlist, hull
 
 MAX_TABLE_ENTRIES = 1 << 16
 
@@ -70,19 +71,54 @@ def jobs(program: Program) -> list[Job]:
         )
     if not program.graph.updates:
         raise InputError("This rule updates no state, so there is no trainer to build.")
+    modes = {True: program.training(), False: program.inference()}
+    kernels = {training: lower(mode.graph) for training, mode in modes.items()}
+    alike: dict[Hashable, list[Kernel]] = {}
+    for training, mode in modes.items():
+        for kernel in kernels[training]:
+            _check_functions(mode, kernel)
+            alike.setdefault(_outline(mode, kernel), []).append(kernel)
     found = []
-    for training, mode in ((True, program.training()), (False, program.inference())):
+    for training, mode in modes.items():
         writer: dict[Node, str] = {}
         readers: dict[Node, list[str]] = {}
-        for kernel in lower(mode.graph):
-            _check_functions(mode, kernel)
+        for kernel in kernels[training]:
             after = [writer[node] for node in kernel.reads if node in writer]
             after += [name for state, _ in kernel.updates for name in readers.get(state, ())]
-            found.append(job := _job(mode, kernel, training, tuple(dict.fromkeys(after))))
+            widened = _widened(mode, kernel, alike[_outline(mode, kernel)])
+            found.append(job := _job(widened, kernel, training, tuple(dict.fromkeys(after))))
             writer |= dict.fromkeys(kernel.stores, job.name)
             for node in kernel.reads:
                 readers.setdefault(node, []).append(job.name)
     return found
+
+
+def _values(kernel: Kernel) -> list[Node]:
+    return [*([kernel.total] if kernel.total else []), *kernel.loads, *kernel.tail]
+
+
+def _outline(program: Program, kernel: Kernel) -> Hashable:
+    """Equal for kernels that do the same sums on values of different ranges."""
+    places = {node: place for place, node in enumerate(_values(kernel))}
+    return tuple(program.spans[node].frac_bits for node in places), *(
+        (
+            type(node),
+            *(places[arg] for arg in node.args),
+            program.fixed(node) if isinstance(node, nodes.Quantize) else None,
+            node.value if isinstance(node, nodes.Const) else None,
+            program.approximations.get(node),
+        )
+        for node in kernel.tail
+    )
+
+
+def _widened(program: Program, kernel: Kernel, alike: Sequence[Kernel]) -> Program:
+    """Otherwise a kernel whose sums are too short to saturate would need a tail of its own."""
+    spans = {
+        node: replace(program.spans[node], codes=hull([program.spans[n].codes for n in same]))
+        for node, *same in zip(_values(kernel), *map(_values, alike), strict=True)
+    }
+    return replace(program, spans=ChainMap(spans, program.spans))  # type: ignore[arg-type]
 
 
 def _check_functions(program: Program, kernel: Kernel) -> None:

@@ -109,12 +109,10 @@ class Memory:
         bank = logic(
             bits * (mux_luts(writers, family) + readers * mux_luts(9, family) / 8)
             + 2
-            + own_addresses * 1.7 * address,
+            + own_addresses * 1.2 * address,
             2 * bits + own_addresses * 1.7 * address,
         )
-        shared = logic(
-            address * (4 + 1.5 * (readers + writers) + len(self.tensors) / 2), 12 * address
-        )
+        shared = logic(address * (2 + readers + writers + len(self.tensors) / 3), 12 * address)
         return shared.plus(bank.plus(ram(depth, bits, family)), self.banks)
 
 

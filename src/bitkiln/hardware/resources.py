@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from bitkiln.hardware.devices import Family
+from bitkiln.hardware.gates import Gate
 from bitkiln.hardware.pipeline import Pipeline
 
 _DSP_AREA, _BRAM36_AREA = 100, 300  # the LUTs that a typical device has for each
@@ -82,6 +84,18 @@ def _blocks(depth: int, bits: int, family: Family, byte: int) -> Resources:
     return min(options)[1]
 
 
+def _adder_luts(gate: Gate, gates: Sequence[Gate], family: Family) -> float:
+    """AMD's carry chain needs no LUT where one of the operands' bits is constant."""
+    bits, args = gate.interval.bits, [gates[arg] for arg in gate.args]
+    zeros = max(arg.data if arg.op == "shl" else 0 for arg in args)
+    if family.lut_inputs == 4:
+        return bits
+    if any(arg.op == "const" for arg in args):
+        return bits * (0.2 if args[1].op == "const" else 1)
+    ends = [bits if arg.interval.signed or gate.op == "sub" else arg.interval.bits for arg in args]
+    return max(min(ends) - zeros, 1)
+
+
 @lru_cache(maxsize=256)
 def datapath(pipeline: Pipeline, family: Family) -> Resources:
     """One lane of a tail, or one multiplier."""
@@ -98,7 +112,7 @@ def datapath(pipeline: Pipeline, family: Family) -> Resources:
             case "const":
                 continue
             case "add" | "sub":
-                lut += bits if len(varying) > 1 or family.lut_inputs == 4 else bits / 2
+                lut += _adder_luts(gate, gates, family)
             case "less":
                 lut += max(varying, default=0)
             case "below":

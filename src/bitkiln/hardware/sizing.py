@@ -1,5 +1,6 @@
 """Choose the array and the width of each tail: the fastest design that is worth its area."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,9 @@ from bitkiln.hardware.units import ELEMENTWISE, SharedTail, Unit, is_predictor, 
 
 _AREA_EXPONENT = 0.4  # 1% more area must save 0.4% of the cycles
 _DEVICE_FILL = 0.8  # of a device's LUTs and flip-flops, so that the design still routes
+_BUDGET_FILL = 0.97  # of those that the user allows, since their numbers are estimates
 _PREDICTION_WEIGHT = 0.05
 _OVERLAPPED_WEIGHT = 0.5
-_FINALISTS = 2
 _NAMES = {"dsp": "DSPs", "bram36": "36-kbit RAMs", "lut": "LUTs", "ff": "flip-flops"}
 
 
@@ -26,6 +27,7 @@ class _Sketch(NamedTuple):
     """A design with a quick guess at its merit, before it is scheduled."""
 
     score: float
+    lut: int
     design: Design
 
 
@@ -41,15 +43,13 @@ def choose(program: Program, spec: HardwareSpec) -> Design:
         layouts.append(units(program, work, spec.family, spec.engines, elementwise=True))
     if spec.lanes and spec.lanes[1].bit_count() != 1:
         raise InputError(f"hardware.lanes has {spec.lanes[1]} columns; use a power of two.")
-    room = {
-        name: limit * _DEVICE_FILL
-        if name in ("lut", "ff") and getattr(spec, f"max_{name}") is None
-        else limit
-        for name, limit in spec.budget.items()
-    }
+    room: dict[str, float] = dict(spec.budget)
+    room["lut"] *= _DEVICE_FILL if spec.max_lut is None else _BUDGET_FILL
+    room["ff"] *= _DEVICE_FILL if spec.max_ff is None else _BUDGET_FILL
     sizers = [_Sizer(program, spec, layout, room) for layout in layouts]
     arrays = [spec.lanes] if spec.lanes else _arrays(work)
-    if fitting := _search(sizers, arrays, room, spec.budget if spec.lanes else room):
+    found = (_search(sizer, arrays, spec.budget if spec.lanes else room) for sizer in sizers)
+    if fitting := [design for design in found if design]:
         return min(fitting, key=lambda d: _score(d.cycles_per_step, d.resources.area))
     smallest = sizers[0].narrowest(spec.lanes or (1, 1))
     if over := _excess(smallest.resources, spec.budget):
@@ -155,40 +155,31 @@ class _Sizer:
                 if lanes[tail] < array[1]:
                     doubled[tail] = busy(tail, 2 * lanes[tail])
         design = Design(self.program, self.family, self.units, array, lanes)
-        return _Sketch(_score(max(cycles, self.input_words), cost.area), design)
+        return _Sketch(_score(max(cycles, self.input_words), cost.area), cost.lut, design)
 
 
-def _search(
-    sizers: Sequence[_Sizer],
-    arrays: Sequence[Lanes],
-    room: Mapping[str, float],
-    budget: Mapping[str, float],
-) -> list[Design]:
-    """The most promising designs that fit. Only these few are scheduled and given memories."""
-    fitting: list[Design] = []
-    for sizer in sizers:
-        bounds = {array: sizer.bound(array) for array in arrays}
-        queue = sorted(((b, a) for a, b in bounds.items() if b is not None), reverse=True)
-        if len(arrays) == 1:
-            queue = [(0, arrays[0])]
-        sketches: list[_Sketch] = []
-        while queue or sketches:
-            while queue and (not sketches or queue[-1][0] < min(s.score for s in sketches)):
-                sketches.append(sizer.sketch(queue.pop()[1]))
-            design = min(sketches, key=lambda sketch: sketch.score).design
-            if not (over := _excess(design.resources, budget)):
-                fitting.append(design)
-                break
-            rows, columns = design.array
-            most = (rows * columns - 1) / max(over.get("lut", 1), over.get("ff", 1))
-            side = (1 << (max(rows, columns) - 1).bit_length()) / (2 if "bram36" in over else 1)
-
-            def smaller(array: Lanes, most: float = most, side: float = side) -> bool:
-                return array[0] * array[1] <= most and max(array) <= side
-
-            queue = [entry for entry in queue if smaller(entry[1])]
-            sketches = [sketch for sketch in sketches if smaller(sketch.design.array)]
-    return fitting
+def _search(sizer: _Sizer, arrays: Sequence[Lanes], budget: Mapping[str, float]) -> Design | None:
+    """The most promising design that fits. Only a few are scheduled and given memories."""
+    bounds = {array: sizer.bound(array) if len(arrays) > 1 else 0 for array in arrays}
+    queue = sorted(((b, array) for array, b in bounds.items() if b is not None), reverse=True)
+    sketches: list[_Sketch] = []
+    while queue or sketches:
+        while queue and (not sketches or queue[-1][0] < min(s.score for s in sketches)):
+            sketches.append(sizer.sketch(queue.pop()[1]))
+        sketches.remove(best := min(sketches, key=lambda sketch: sketch.score))
+        design = best.design
+        if not (over := _excess(design.resources, budget)):
+            return design
+        rows, columns = design.array
+        side = (1 << (max(rows, columns) - 1).bit_length()) / (2 if "bram36" in over else 1)
+        most = rows * columns - 1
+        queue = [(b, a) for b, a in queue if a[0] * a[1] <= most and max(a) <= side]
+        sketches = [s for s in sketches if math.prod(s.design.array) <= most]
+        sketches = [s for s in sketches if max(s.design.array) <= side]
+        if over.keys() == {"lut"} and max(design.tail_lanes.values()) > 1:
+            # Now that the rest is known better, narrower tails may do.
+            sketches.append(sizer.sketch(design.array, design.resources.lut - best.lut))
+    return None
 
 
 def _refusal(design: Design, spec: HardwareSpec, over: Mapping[str, float]) -> str:

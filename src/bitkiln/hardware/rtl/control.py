@@ -32,7 +32,7 @@ class Control:
         self.settings = Settings(
             Signal(counter_shape(line.prediction.stop), name="now"),
             Signal(_WORD, name="seed"),
-            Signal(_WORD, name="step"),
+            Signal(_WORD, name="draw_step"),
             {
                 name: Signal(
                     shape_of(registers.format(name).codes),
@@ -45,7 +45,7 @@ class Control:
         self.receive, self.send = Stream.named("receive"), Stream.named("send")
         self.reading, self.filling = Signal(name="reading"), Signal(name="filling")
         self._command, self._count = Signal(3, name="command"), Signal(_WORD, name="count")
-        self._remaining = Signal(_WORD, name="remaining")
+        self._remaining, self._step = Signal(_WORD, name="remaining"), Signal(_WORD, name="step")
 
     def build(
         self, parent: Module, overflows: Sequence[tuple[str, Any, Any]], range_error: Any
@@ -61,7 +61,7 @@ class Control:
             Address.STATUS: Mux(self._command, BUSY, 0) | Mux(strayed, RANGE_ERROR, 0),
             Address.COUNT: self._count,
             Address.SEED: settings.seed,
-            Address.STEP: settings.step,
+            Address.STEP: self._step,
             Address.REMAINING: self._remaining,
         }
         for name, address in registers.coefficients.items():
@@ -78,7 +78,7 @@ class Control:
         plain = {
             Address.COUNT: self._count,
             Address.SEED: settings.seed,
-            Address.STEP: settings.step,
+            Address.STEP: self._step,
         }
         targets: list[tuple[int, Signal, Any]] = [(at, signal, 1) for at, signal in plain.items()]
         for name, address in self._registers.coefficients.items():
@@ -155,6 +155,11 @@ class Control:
         stepped, sent = wire(m, "stepped", ending & training), flag(m, "sent", self.send.done)
         m.d.sync += self._pins["step_done"].eq(stepped)
         with m.If(stepped):
+            m.d.sync += self._step.eq(self._step + 1)
+        # Predictions draw afresh for each batch too, but must leave the training run as it is.
+        with m.If(self.receive.start):
+            m.d.sync += self.settings.step.eq(self._step)
+        with m.Elif(ending):
             m.d.sync += self.settings.step.eq(self.settings.step + 1)
         with m.If(stepped | sent & predicting):
             m.d.sync += [running.eq(0), remaining.eq(remaining - 1)]

@@ -76,5 +76,6 @@ def _lookup(m: Module, name: str, gate: Gate, index: Any) -> Signal:
         shape=shape, depth=len(entries), init=entries, attrs=attrs
     )
     port = rom.read_port()
+    port.addr.name, port.data.name = f"{name}_index", f"{name}_entry"
     m.d.comb += port.addr.eq(index)
     return wire(m, name, port.data)

@@ -37,7 +37,7 @@ def draws(
     if not design.generators(unit):
         return {}
     m, runs = submodule(parent, "random"), [run for run in runs if run.job.streams]
-    piece = piece_walker(submodule(m, "walker"), now, runs, lambda run: run.first_draw)
+    piece = piece_walker(m, "draw", now, runs, lambda run: run.first_draw)
     request, slot_bits = piece.request, random.slot_bits(bits)
     place_bits = (64 // slot_bits - 1).bit_length()
 

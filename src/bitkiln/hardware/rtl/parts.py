@@ -132,6 +132,7 @@ def table(
         rom = Memory(shape=len(word), depth=len(contents), init=contents, attrs=IN_LOGIC)
         m.submodules[f"{name}_table"] = rom
         port = rom.read_port(domain="comb")
+        port.addr.name, port.data.name = f"{name}_index", f"{name}_entry"
         m.d.comb += port.addr.eq(index)
         word = port.data
     fields = {}
@@ -141,7 +142,7 @@ def table(
     return fields
 
 
-def rotated(m: Module, words: Sequence[Any], amount: Any, count: int) -> list[Signal]:
+def rotated(m: Module, name: str, words: Sequence[Any], amount: Any, count: int) -> list[Signal]:
     """`words[(amount + n) % len(words)]` for `n` below `count`, two cycles later."""
     size = len(words)
     bits = (size - 1).bit_length()
@@ -152,7 +153,9 @@ def rotated(m: Module, words: Sequence[Any], amount: Any, count: int) -> list[Si
     ]
     rest = register(m, "fine_amount", amount[:fine]) if fine else 0
     return [
-        register(m, f"word{n}", choose(rest, [coarse[(n + k) % size] for k in range(1 << fine)]))
+        register(
+            m, f"{name}_word{n}", choose(rest, [coarse[(n + k) % size] for k in range(1 << fine)])
+        )
         for n in range(count)
     ]
 

@@ -67,7 +67,7 @@ class Storage:
         ]
         if not served:
             return []
-        m = submodule(parent, f"read_{port[1]}")
+        m, label = submodule(parent, f"read_{port[1]}"), "_".join(port)
         sources = list(dict.fromkeys(memory for memory, _, _ in served))
         shape = shape_of(hull([tensor.codes for _, tensor, _ in served]))
         rows = {
@@ -82,8 +82,8 @@ class Storage:
         source = delayed(m, "source", own["source"], BANKS)
         self._requests[port] = request = replace(  # a dimension of one broadcasts
             request,
-            row=wire(m, "row", Mux(own["one_row"], 0, request.row)),
-            column=wire(m, "column", Mux(own["one_column"], 0, request.column)),
+            row=wire(m, f"{label}_row", Mux(own["one_row"], 0, request.row)),
+            column=wire(m, f"{label}_column", Mux(own["one_column"], 0, request.column)),
         )
         banks = max(memory.banks for memory in sources)
         words = [
@@ -94,13 +94,15 @@ class Storage:
         ]
         bank = low_bits(request.row + request.column, max((banks - 1).bit_length(), 1))
         lanes = max(access.width for _, _, access in served)
-        return rotated(m, words, delayed(m, "first_bank", bank, BANKS + 1), lanes)
+        return rotated(m, label, words, delayed(m, "first_bank", bank, BANKS + 1), lanes)
 
     def write(self, m: Module, port: Port, request: Request, words: Sequence[Any]) -> None:
         """`words` come a cycle after the request, and repeat if there are more than it covers."""
         self._requests[port] = request
         bank = low_bits(-(request.row + request.column), max((len(words) - 1).bit_length(), 1))
-        self._written[port] = rotated(m, words, register(m, "first_lane", bank), len(words))
+        self._written[port] = rotated(
+            m, "_".join(port), words, register(m, "first_lane", bank), len(words)
+        )
 
     def build(self, parent: Module, reading: Signal, filling: Signal) -> None:
         """`reading` and `filling` tell which buffer of the inputs is in use, and which is next."""

@@ -49,7 +49,7 @@ class Stream:
 
 
 def _walker(
-    m: Module, transfers: Sequence[Transfer], stream: Stream, advance: Any
+    m: Module, name: str, transfers: Sequence[Transfer], stream: Stream, advance: Any
 ) -> tuple[Request, Any]:
     """The request for each word, a cycle after it; and whether this word ends its transfer."""
     rows: dict[int, dict[str, int]] = {}
@@ -69,8 +69,8 @@ def _walker(
     slot = Signal(counter_shape(len(rows) - 1), name="slot", reset_less=True)
     own = table(m, "tensor", slot, rows)
     row, column = (
-        Signal(own[f"last_{name}"].shape(), name=name, reset_less=True)
-        for name in ("row", "column")
+        Signal(own[f"last_{axis}"].shape(), name=axis, reset_less=True)
+        for axis in ("row", "column")
     )
     right, bottom = column == own["last_column"], row == own["last_row"]
     with m.If(stream.start):
@@ -86,10 +86,10 @@ def _walker(
         with m.Else():
             m.d.sync += [slot.eq(own["row_start"]), row.eq(row + 1)]
     request = Request(
-        flag(m, "valid", advance),
-        register(m, "request_slot", slot),
-        register(m, "request_row", row),
-        register(m, "request_column", column),
+        flag(m, f"{name}_valid", advance),
+        register(m, f"{name}_slot", slot),
+        register(m, f"{name}_row", row),
+        register(m, f"{name}_column", column),
     )
     return request, wire(m, "last_word", right & bottom & own["final"])
 
@@ -99,7 +99,9 @@ def receiver(
 ) -> Any:
     """Write the words that come in. The result pulses after one that its format cannot hold."""
     m, taken = submodule(parent, "receiver"), pins["s_axis_tvalid"] & pins["s_axis_tready"]
-    request, last = _walker(m, design.transfers.incoming, stream, wire(m, "taken", taken))
+    request, last = _walker(
+        m, "host_in", design.transfers.incoming, stream, wire(m, "taken", taken)
+    )
     m.d.comb += stream.done.eq(taken & last)
     word = delayed(m, "word", pins["s_axis_tdata"], 2)
     ranges = [design.program.spans[node].codes for node in design.transfers.received]
@@ -120,7 +122,7 @@ def sender(
     m = submodule(parent, "sender")
     asking, owed = Signal(name="asking"), Signal(range(_IN_FLIGHT + 1), name="owed")
     asks = wire(m, "asks", asking & (owed < _IN_FLIGHT))
-    request, last = _walker(m, design.transfers.outgoing, stream, asks)
+    request, last = _walker(m, "host_out", design.transfers.outgoing, stream, asks)
     taken = wire(m, "taken", pins["m_axis_tvalid"] & pins["m_axis_tready"])
     m.d.sync += [owed.eq(owed + asks - taken), asking.eq(stream.start | asking & ~(asks & last))]
     (code,) = storage.read(m, (HOST, "out"), request)

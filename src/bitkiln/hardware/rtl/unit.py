@@ -61,8 +61,8 @@ class UnitCircuit:
         by_job = {run.job: run for run in design.timeline.runs}
         self._runs = runs = [by_job[job] for job in unit.jobs]
         now = settings.now
-        loading = piece_walker(submodule(m, "load_walker"), now, runs, lambda r: r.loads.start)
-        storing = piece_walker(submodule(m, "store_walker"), now, runs, lambda r: r.stores.start)
+        loading = piece_walker(m, "load", now, runs, lambda r: r.loads.start)
+        storing = piece_walker(m, "store", now, runs, lambda r: r.stores.start)
         outputs = self._tails(loading)
         self._stores(storing, outputs)
         self.overflows = self._overflows(storing, outputs)

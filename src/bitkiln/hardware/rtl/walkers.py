@@ -15,6 +15,7 @@ from bitkiln.hardware.rtl.parts import (
     flag,
     one_of,
     register,
+    submodule,
     table,
     wire,
 )
@@ -141,7 +142,9 @@ def operand_walker(
         m.d.sync += [slot.eq(slot + 1), k.eq(0)]
     with m.Else():
         m.d.sync += k.eq(k + 1)
-    valid, asked = flag(m, "valid", tile.active, 2), register(m, "slot", slot)
+    name = runs[0].unit.name
+    valid = flag(m, f"{name}_operand_valid", flag(m, "k_active", tile.active))
+    asked = register(m, f"{name}_operand_slot", slot)
     requests = []
     for side, corner in (("left", tile.row), ("right", tile.column)):
         edge = register(m, f"{side}_edge", corner)
@@ -153,15 +156,16 @@ def operand_walker(
 
 
 def piece_walker(
-    m: Module, now: Signal, runs: Sequence[Run], begins: Callable[[Run], int]
+    parent: Module, kind: str, now: Signal, runs: Sequence[Run], begins: Callable[[Run], int]
 ) -> Piece:
     """The pieces of each job's result, in the order in which they pass through its tail."""
+    m, name = submodule(parent, f"{kind}_walker"), f"{runs[0].unit.name}_{kind}"
     numbered = dict(enumerate(runs))
     tile = _tiles(m, now, numbered, begins, lambda walk, height: height * walk.groups)
     walks = [run.walk for run in runs]
 
-    def counter(name: str, sizes: list[int]) -> Signal:
-        return Signal(counter_shape(max(sizes) - 1), name=name, reset_less=True)
+    def counter(label: str, sizes: list[int]) -> Signal:
+        return Signal(counter_shape(max(sizes) - 1), name=label, reset_less=True)
 
     group = counter("group", [w.groups for w in walks])
     tile_row = counter("row_in_tile", [w.height if w.depth else 1 for w in walks])
@@ -184,11 +188,11 @@ def piece_walker(
     left = wire(m, "columns_left", own["columns"] - column)
     count = Mux(left < own["lanes"], left, own["lanes"])
     request = Request(
-        flag(m, "valid", flag(m, "piece_active", tile.active) & (column < own["columns"])),
-        register(m, "slot", job),
-        register(m, "request_row", row),
-        register(m, "request_column", column),
-        register(m, "count", count, own["lanes"].shape()),
+        flag(m, f"{name}_valid", flag(m, "piece_active", tile.active) & (column < own["columns"])),
+        register(m, f"{name}_slot", job),
+        register(m, f"{name}_row", row),
+        register(m, f"{name}_column", column),
+        register(m, f"{name}_count", count, own["lanes"].shape()),
     )
     return Piece(
         request, job, register(m, "drain_row", tile_row), register(m, "drain_group", group)
