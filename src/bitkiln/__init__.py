@@ -11,7 +11,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "arithmetic.formats": ["Fixed", "parse_format"],
     "data": ["from_arrays"],
+    "deploy": ["build", "verify"],
     "errors": ["InputError"],
+    "exchange.estimators": ["FixedPointClassifier", "FixedPointRBM", "FixedPointRegressor"],
+    "exchange.exporting": ["export"],
+    "exchange.predicting": ["predict"],
     "graph.tracing": ["Step", "Tensor", "where"],
     "rules.layers": ["Dense", "Descent", "activate", "dense", "output_error", "softmax", "through"],
     "training.experiment": ["Experiment", "examples", "load_experiment"],

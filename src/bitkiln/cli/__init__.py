@@ -8,10 +8,18 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from bitkiln import __version__
-from bitkiln.cli import train
+from bitkiln.cli import deploy, exchange, train
 from bitkiln.errors import InputError
 
-_VERBS = (train.train, train.inspect, train.examples)
+_VERBS = (
+    train.train,
+    train.inspect,
+    exchange.predict,
+    exchange.export,
+    train.examples,
+    deploy.build,
+    deploy.verify,
+)
 
 app = App(
     name="bitkiln",

@@ -127,6 +127,15 @@ class Tensor:
     def __gt__(self, other: Tensor | float) -> Less:
         return Less(other, self)
 
+    def __bool__(self) -> bool:
+        _refuse("A rule cannot branch on a tensor. Use where(a < b, x, y).")
+
+    def __eq__(self, other: object) -> NoReturn:
+        _refuse("Tensors compare with < and > only, as in where(a < b, x, y).")
+
+    __le__ = __ge__ = __eq__
+    __hash__ = object.__hash__
+
     def sum(self, axis: int) -> Tensor:
         return self._reduce("sum", axis)
 

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from numpy.typing import ArrayLike
 
+from bitkiln.errors import InputError, suggestion
 from bitkiln.graph.tracing import Step, Tensor, where
 
 Activation = Literal["sigmoid", "relu"]
@@ -34,14 +35,20 @@ def dense(step: Step, number: int, x: Tensor, width: int, scale: float | None = 
 
 def activate(layer: Dense, activation: Activation) -> Tensor:
     name = f"activation{layer.number}"
-    if activation == "sigmoid":
+    if _is_sigmoid(activation):
         return layer.z.apply("sigmoid", name)
     return where(layer.z > 0, layer.z, 0).quantize(name, "activation")
 
 
 def through(activation: Activation, h: Tensor, gradient: Tensor) -> Tensor:
     """A gradient with respect to the activations `h`, taken back to their inputs."""
-    return gradient * (h * (1 - h)) if activation == "sigmoid" else where(h > 0, gradient, 0)
+    return gradient * (h * (1 - h)) if _is_sigmoid(activation) else where(h > 0, gradient, 0)
+
+
+def _is_sigmoid(activation: Activation) -> bool:
+    if activation not in (known := get_args(Activation)):
+        raise InputError(f"Unknown activation {activation!r}. {suggestion(str(activation), known)}")
+    return activation == "sigmoid"
 
 
 def softmax(z: Tensor) -> Tensor:
