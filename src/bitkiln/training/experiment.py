@@ -1,6 +1,7 @@
 """An experiment: its tables, and how it is read from a file and changed from the command line."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
@@ -22,6 +23,10 @@ from bitkiln.training.study_specs import SearchSpec, SweepSpec
 
 _MAX_FILE_BYTES = 1 << 20
 _EXAMPLES = files("bitkiln") / "experiments"
+_PATH_KEY = re.compile(
+    r"(?:sweep\.grid\.|sweep\.variants\..+\.)?(data\.(?:source|test)|model\.(?:weights|rule))"
+)
+_DEEPEST_PATH = 8
 # Setting one of these keys takes the place of the other.
 _RIVALS = {
     "model.rule": "rule_source",
@@ -139,25 +144,31 @@ def _text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _anchor(tables: dict[str, Any], base: Path) -> None:
+def _anchor(tables: dict[str, Any], base: Path, prefix: str = "") -> None:
     """Make paths absolute. Whatever has the wrong type is left for validation to explain."""
-    for table, key in (
-        ("data", "source"),
-        ("data", "test"),
-        ("model", "weights"),
-        ("model", "rule"),
-    ):
-        value = tables[table].get(key) if isinstance(tables.get(table), dict) else None
-        if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)):
-            continue
-        if "\0" in text:
-            raise InputError(f"{table}.{key} holds a null character. Remove it.")
-        if key == "rule" and not text.rpartition(":")[0].endswith(".py"):
-            raise InputError(f'model.rule is {text!r}. Write it like "my_rule.py:my_function".')
-        if key == "source" and text.lower() in NAMED_SOURCES:
-            tables[table][key] = text.lower()
-        else:
-            tables[table][key] = os.path.abspath(base / os.path.expanduser(text))  # noqa: PTH100, PTH111
+    for name, value in tables.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, dict) and key.count(".") < _DEEPEST_PATH:
+            _anchor(value, base, f"{key}.")
+        elif (found := _PATH_KEY.fullmatch(key)) and isinstance(value, list):
+            tables[name] = [_anchored(found[1], item, base) for item in value]
+        elif found:
+            tables[name] = _anchored(found[1], value, base)
+
+
+def _anchored(key: str, value: Any, base: Path) -> Any:
+    if key == "model.rule" and callable(value):
+        raise InputError('model.rule names a function in a file, like "my_rule.py:my_function".')
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = os.fspath(value)
+    if "\0" in text:
+        raise InputError(f"{key} holds a null character. Remove it.")
+    if key == "model.rule" and not text.rpartition(":")[0].endswith(".py"):
+        raise InputError(f'model.rule is {text!r}. Write it like "my_rule.py:my_function".')
+    if not text or (key == "data.source" and text.lower() in NAMED_SOURCES):
+        return text.lower()
+    return os.path.abspath(base / os.path.expanduser(text))  # noqa: PTH100, PTH111
 
 
 def _pairs(overrides: Overrides) -> Iterable[tuple[str, Any]]:

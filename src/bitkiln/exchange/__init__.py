@@ -1,0 +1,1 @@
+"""Taking a trained model elsewhere: predictions, files for other tools, and scikit-learn."""
