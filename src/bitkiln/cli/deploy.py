@@ -84,8 +84,7 @@ def _say(text: str) -> None:
 
 
 def _print_verification(checked: "Verification") -> None:
-    if checked.folder:
-        print(f"Checked the files in {checked.folder}")
+    print(f"Checked the files in {checked.folder or 'a temporary build'}")
     if checked.edited:
         print(f"Changed since the build: {', '.join(checked.edited)}")
     steps = f"{checked.steps:,} step{'s' * (checked.steps > 1)}"

@@ -61,13 +61,19 @@ class Model:
     def train(self, state: Arrays, feed: Feed) -> _Trained:
         outcome = self._training.run(state, feed)
         overflows = {name: seen.overflows for name, seen in outcome.observed.items()}
-        return state | outcome.state, overflows
+        return _widened(state | outcome.state), overflows
 
     def predict(self, state: Arrays, feed: Feed) -> Arrays:
-        return self._inference.run(state, feed).outputs if self.program.graph.outputs else {}
+        if not self.program.graph.outputs:
+            return {}
+        return _widened(self._inference.run(state, feed).outputs)
 
     def finish(self) -> Mapping[str, Any]:
         return {}
+
+
+def _widened(arrays: Arrays) -> Arrays:
+    return {name: codes.astype(np.int64) for name, codes in arrays.items()}
 
 
 def _engine(program: Program) -> Engine:

@@ -17,12 +17,13 @@ from bitkiln.deploy.comparison import Model
 from bitkiln.deploy.folder import Identity
 from bitkiln.deploy.target import Trainer
 from bitkiln.errors import InputError
+from bitkiln.graph.nodes import Named
 from bitkiln.graph.program import Program
 from bitkiln.training.experiment import Experiment, ExperimentSource, Overrides
 from bitkiln.training.run import Opening, default_folder, opening, prepare
 from bitkiln.training.stages import Stage
 
-# The rest of a node is the host's business: its schedule, its initial values, its role.
+# The rest of a node is the host's business: its schedule and its initial values.
 _CIRCUIT_FIELDS = ("shape", "one_hot", "value", "stream", "form", "kind", "axis", "function")
 
 
@@ -97,7 +98,7 @@ def _circuit(program: Program) -> list[object]:
     operations = [
         [
             type(node).__name__,
-            getattr(node, "name", None),
+            [node.name, node.signal.role] if isinstance(node, Named) else None,
             [numbers[arg] for arg in node.args],
             [getattr(node, field.name) for field in fields(node) if field.name in _CIRCUIT_FIELDS],
         ]
