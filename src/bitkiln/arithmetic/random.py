@@ -80,7 +80,7 @@ def permutation(seed: int, stream: str, step: int, n: int) -> NDArray[np.int64]:
     """A shuffle of `range(n)` that no library version can change."""
     # The index in the low bits makes the keys distinct, so any sort gives the same order.
     keys = draws(seed, stream, step, (1, n), 31)[0] << 32 | np.arange(n)
-    return np.sort(keys) & 0xFFFFFFFF
+    return np.asarray(np.sort(keys) & 0xFFFFFFFF)
 
 
 def uniform(seed: int, stream: str, shape: tuple[int, int]) -> NDArray[np.float64]:

@@ -114,9 +114,8 @@ def _print_run(run: "Run") -> None:
     for key in ("validation_error", "test_error", "test_rmse", "reconstruction_error"):
         if key in run.metrics:
             share = run.model.task == "classification" and key != "reconstruction_error"
-            print(
-                f"{key.replace('_', ' ').capitalize()}: {run.metrics[key]:{'.2%' if share else '.4g'}}"
-            )
+            label = key.replace("_", " ").capitalize().replace("rmse", "RMSE")
+            print(f"{label}: {run.metrics[key]:{'.2%' if share else '.4g'}}")
     print(f"Stored in {run.folder}")
 
 
@@ -130,8 +129,15 @@ def _print_inspection(found: "Inspection") -> None:
             f"{stage.macs_per_step:,} multiply-accumulates a step, {stage.steps:,} steps\n"
         )
         rows = [
-            (s.name, s.role, s.format, "×".join(map(str, s.shape)), s.bits, s.used_bits)
-            + tuple(map(number, (s.min, s.max, s.step)))
+            (
+                s.name,
+                s.role,
+                s.format,
+                "×".join(map(str, s.shape)),
+                s.bits,
+                s.used_bits,
+                *map(number, (s.min, s.max, s.step)),
+            )
             for s in found.signals
             if s.stage == stage.name
         ]

@@ -58,7 +58,7 @@ class _Step:
         """The operations that read the same in fixed point and in float."""
         match node:
             case nodes.Input():
-                return self.feed.data[node.name][self.feed.rows[self.offset]]
+                return self.feed.data[node.name].take(self.feed.rows[self.offset], axis=0)
             case nodes.Coefficient():
                 return np.reshape(self.feed.coefficients[node.name], (1, 1))
             case nodes.State():
@@ -178,7 +178,7 @@ def _rounds_up(
 def _fit(rounded: Array, outside: Array, target: Fixed) -> Array:
     low, high = target.codes.low, target.codes.high
     if target.overflow == "wrap":
-        return (rounded - low) % 2**target.bits + low
+        return (rounded - low) % (1 << target.bits) + low
     if target.overflow == "zero":
         return np.where(outside, 0, rounded)
     return np.where(rounded < low, low, np.where(rounded > high, high, rounded))
@@ -189,7 +189,9 @@ def _evaluate(function: Approximation, x: Array) -> Array:
         unit = 2**function.shift
         x = _holding(x, max(_bits(x), function.shift) + 2)
         index = (2 * x + unit) // (2 * unit) - function.first
-        return function.entries[np.clip(index, 0, len(function.entries) - 1).astype(np.int64)]
+        return np.asarray(
+            function.entries[np.clip(index, 0, len(function.entries) - 1).astype(np.int64)]
+        )
     if isinstance(function, Segments):
         widest = max(abs(n) for segment in function.segments for n in segment).bit_length()
         size = np.abs(_holding(x, _bits(x) + max(widest, function.frac_bits) + 2))

@@ -45,7 +45,9 @@ class Type(NamedTuple):
 I8, I16, I32, I64 = Type(8), Type(16), Type(32), Type(64)
 
 
-def _operator(integer: str, real: str = "", *, swap: bool = False) -> Callable[..., Value]:
+def _operator(
+    integer: str, real: str = "", *, swap: bool = False
+) -> Callable[[Value, Value | float], Value]:
     def method(self: Value, other: Value | float) -> Value:
         a, b = (self.like(other), self) if swap else (self, self.like(other))
         return self.code.emit(self.type, f"{real if self.type.is_float else integer} {a}, {b.name}")
@@ -64,13 +66,19 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    __add__ = __radd__ = _operator("add", "fadd")
-    __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swap=True)
-    __mul__ = __rmul__ = _operator("mul", "fmul")
-    __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", swap=True)
+    __add__ = _operator("add", "fadd")
+    __radd__ = _operator("add", "fadd")
+    __sub__ = _operator("sub", "fsub")
+    __rsub__ = _operator("sub", "fsub", swap=True)
+    __mul__ = _operator("mul", "fmul")
+    __truediv__ = _operator("", "fdiv")
+    __rtruediv__ = _operator("", "fdiv", swap=True)
     __floordiv__ = _operator("udiv")
-    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
-    __lshift__, __rshift__ = _operator("shl"), _operator("ashr")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("ashr")
 
     def __neg__(self) -> Value:
         return self.code.emit(self.type, f"fneg {self}") if self.type.is_float else 0 - self

@@ -51,6 +51,7 @@ class NativeEngine:
             return self._in_halves(state, feed)
         with self._lock:
             feed = self._checked(feed)
+            values: dict[nodes.Node, NDArray[Any]]
             values = {node: self._admitted(node, state) for node in self._states}
             values |= {node: self._admitted(node, feed.coefficients) for node in self._coefficients}
             lost = 0.0
@@ -111,7 +112,7 @@ class NativeEngine:
         if real:
             return real.encode(array)
         if array.dtype.kind == "u":
-            return np.minimum(array, np.uint64(1 << 62)).astype(np.int64)
+            return np.asarray(np.minimum(array, np.uint64(1 << 62)), np.int64)
         return array.astype(array.dtype.newbyteorder("="), copy=False)
 
     def _admitted(self, node: nodes.Named, arrays: Any) -> NDArray[Any]:

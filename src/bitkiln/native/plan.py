@@ -96,7 +96,7 @@ class Plan:
         program, guesses = self._program, self._guesses
         # Guess only where it pays: in passes over the weights, and for the operands of products.
         updates = set(program.graph.updates.values())
-        guards = {
+        guards: dict[Node, Interval] = {
             node: guess
             for node in kernel.tail
             if isinstance(node, nodes.Quantize)

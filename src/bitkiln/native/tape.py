@@ -37,8 +37,8 @@ class Tape:
         self.calls: list[tuple[Routine, list[int]]] = []
         self.statistics = Statistics(watches)
         self._pool: dict[Hashable, Block] = {}
-        self._retired: list[Block] = []
-        self._slots: dict[Hashable, int] = {}
+        self._allocated: list[Block] = []  # earlier calls still point into outgrown blocks
+        self._owners: dict[str, dict[Hashable, int]] = {}
 
     def call(self, routine: Routine, **arguments: int) -> None:
         """Arguments that the routine does not read are ignored."""
@@ -46,16 +46,14 @@ class Tape:
 
     def next_kernel(self) -> None:
         """Later kernels reuse the scratch memory, which keeps it in the cache."""
-        self._slots.clear()
+        self._owners.clear()
 
     def scratch(self, owner: Hashable, purpose: str, size: int) -> int:
-        key = (
-            purpose,
-            self._slots.setdefault((purpose, owner), sum(p == purpose for p, _ in self._slots)),
-        )  # type: ignore[misc]
+        owners = self._owners.setdefault(purpose, {})
+        key = purpose, owners.setdefault(owner, len(owners))
         if key not in self._pool or len(self._pool[key].bytes) < size:
             self._pool[key] = Block(round_up(size, 1 << 14))
-            self._retired.append(self._pool[key])
+            self._allocated.append(self._pool[key])
         return self._pool[key].address
 
     def assembled(self, addresses: Mapping[Routine, int]) -> Block:

@@ -105,6 +105,7 @@ class IntegerVectors:
                 return self._lookup(expr)
             case "sigmoid":
                 return self._sigmoid(expr)
+        raise NotImplementedError(expr.op)
 
     def _lookup(self, expr: Expr) -> Value:
         code, entry = self._code, integer_type(expr.interval)

@@ -24,7 +24,7 @@ _UPDATE_ROLES = ("update", "velocity")
 class SignalReport:
     """`low` and `high` are taken before overflow handling, so they show the range that is needed.
 
-    `vanished` is the share of the non-zero values, or of a state's updates, that rounded to nothing.
+    `vanished` is the share of the non-zero values, or of a state's updates, that were lost.
     """
 
     name: str

@@ -149,8 +149,8 @@ def _coefficients(stage: Stage) -> list[CoefficientInfo]:
         requested = tuple(dict.fromkeys((node.at(0), node.at(-1))))
         realised = program.formats[node.name].decode(program.encode(node.name, requested))
         found.append(CoefficientInfo(stage.name, node.name, requested, tuple(realised.tolist())))
-    for value, node in {c.value: c for c in program.graph.all(nodes.Const)}.items():
-        if span := program.spans.get(node):
-            if (kept := math.ldexp(span.codes.low, -span.frac_bits)) != value:
-                found.append(CoefficientInfo(stage.name, "constant", (value,), (kept,)))
+    for value, constant in {c.value: c for c in program.graph.all(nodes.Const)}.items():
+        span = program.spans.get(constant)
+        if span and (kept := math.ldexp(span.codes.low, -span.frac_bits)) != value:
+            found.append(CoefficientInfo(stage.name, "constant", (value,), (kept,)))
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import html
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,7 +52,7 @@ class StageResult:
     def from_json(cls, data: dict[str, Any]) -> StageResult:
         signals = tuple(SignalReport(**_nan_for_null(signal)) for signal in data["signals"])
         curve = tuple(map(_nan_for_null, data["curve"]))
-        return cls(**data | {"signals": signals, "curve": curve})
+        return replace(cls(**data), signals=signals, curve=curve)
 
     def to_json(self) -> dict[str, Any]:
         return json_safe(asdict(self))  # type: ignore[no-any-return]

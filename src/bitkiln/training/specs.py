@@ -27,7 +27,7 @@ class ModelSpec(MlpSettings, RbmSettings):
     """A file of starting weights."""
     rule: str | None = None
     """`file.py:function`, in place of the built-in rule."""
-    options: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] = Field(default={})
     """Keyword arguments for that function."""
     rule_source: str | None = Field(default=None, repr=False)
     """The file's text, read when the experiment is loaded, so that it travels with it."""
@@ -80,7 +80,7 @@ class TrainSpec(Spec):
     top_layer_epochs: Annotated[int, Field(ge=0)] = 5
     evaluate_every: Annotated[int, Field(ge=0)] | None = None
     """Steps between points of the curves. Unset: each epoch. 0: only at the start and the end."""
-    numerics: dict[str, JsonValue] = {}
+    numerics: dict[str, JsonValue] = Field(default={})
     """Keys of `[numerics]` that differ in this stage."""
 
     @model_validator(mode="after")
@@ -95,8 +95,10 @@ class TrainSpec(Spec):
         if self.rate_schedule == "exponential":
             # Repeated products are the same on every machine; pow() need not be.
             decays = (epoch % self.rate_decay_epochs == 0) & (epoch > 0)
-            return self.learning_rate * np.cumprod(np.where(decays, self.rate_decay, 1.0))
-        return self.learning_rate * (1 - epoch / epochs)
+            return np.asarray(
+                self.learning_rate * np.cumprod(np.where(decays, self.rate_decay, 1.0))
+            )
+        return np.asarray(self.learning_rate * (1 - epoch / epochs))
 
     def momenta(self, epochs: int) -> NDArray[np.float64]:
         early = 0 if self.initial_momentum is None else min(self.initial_momentum_epochs, epochs)
