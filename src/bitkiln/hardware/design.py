@@ -6,9 +6,10 @@ from functools import cached_property
 
 from bitkiln.arithmetic.random import blocks_per_row
 from bitkiln.graph.program import Program
+from bitkiln.hardware.allocation import allocate
 from bitkiln.hardware.devices import Family
 from bitkiln.hardware.gates import hull
-from bitkiln.hardware.memories import HOST, Memory, Port, allocate, tensors
+from bitkiln.hardware.memories import HOST, Memory, Port, tensors
 from bitkiln.hardware.resources import Resources, datapath, logic, mux_luts
 from bitkiln.hardware.timing import Lanes, Timeline, timeline
 from bitkiln.hardware.transfers import Transfers, transfers
@@ -39,7 +40,7 @@ class Design:
     @cached_property
     def memories(self) -> tuple[Memory, ...]:
         stored = tensors(self.program, self.timeline, self.array, self.transfers)
-        return allocate(stored, self.family)
+        return allocate(stored)
 
     @cached_property
     def counters(self) -> tuple[str, ...]:
@@ -55,8 +56,7 @@ class Design:
         """The Threefry pipelines that a unit's tails share."""
         bits = self.program.numerics.random_bits
         return max(
-            len(tail.jobs[0].streams) * blocks_per_row(self.tail_lanes[tail], bits)
-            for tail in unit.tails
+            tail.streams * blocks_per_row(self.tail_lanes[tail], bits) for tail in unit.tails
         )
 
     @cached_property

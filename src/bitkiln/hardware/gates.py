@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -42,23 +42,30 @@ class Netlist:
     gates: tuple[Gate, ...]
     outputs: tuple[int, ...]
 
-    @cached_property
-    def structure(self) -> Hashable:
-        """Equal for netlists that differ only in their intervals."""
-        return tuple(gate[:3] for gate in self.gates), self.outputs
-
 
 def hull(intervals: Sequence[Interval]) -> Interval:
     return reduce(or_, intervals)
 
 
-def widest(netlists: Sequence[Netlist]) -> Netlist:
-    """One netlist that does the work of several of the same structure."""
-    gates = tuple(
-        same[0]._replace(interval=hull([gate.interval for gate in same]))
-        for same in zip(*(netlist.gates for netlist in netlists), strict=True)
-    )
-    return Netlist(gates, netlists[0].outputs)
+def overlay(netlists: Sequence[Netlist]) -> tuple[Netlist, list[list[int]]]:
+    """One netlist that can do the work of each, and where each one's gates are in it.
+
+    Gates that differ only in their intervals become one that is wide enough for all.
+    """
+    gates: list[Gate] = []
+    known: dict[Hashable, int] = {}
+    places: list[list[int]] = []
+    outputs: dict[int, None] = {}
+    for netlist in netlists:
+        own: list[int] = []
+        places.append(own)
+        for op, args, data, interval in netlist.gates:
+            args = tuple(own[arg] for arg in args)
+            own.append(index := known.setdefault((op, args, data), len(gates)))
+            earlier = gates[index].interval if index < len(gates) else interval
+            gates[index : index + 1] = [Gate(op, args, data, interval | earlier)]
+        outputs |= dict.fromkeys(own[output] for output in netlist.outputs)
+    return Netlist(tuple(gates), tuple(outputs)), places
 
 
 class Builder:

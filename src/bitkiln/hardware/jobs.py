@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bitkiln.arithmetic.approximations import ComputedSigmoid, Table
+from bitkiln.arithmetic.interval import Interval
 from bitkiln.errors import InputError
 from bitkiln.graph import nodes
 from bitkiln.graph.lowering import Kernel, Term, lower
@@ -14,6 +15,7 @@ from bitkiln.graph.program import Program
 from bitkiln.graph.tails import Draw, expand, term_shift
 from bitkiln.hardware.gates import Builder, Netlist, hull
 
+MAX_KERNELS = 1000
 MAX_TABLE_ENTRIES = 1 << 16
 
 
@@ -58,8 +60,10 @@ class Job:
     counters: tuple[str, ...]
     after: tuple[str, ...]
 
-    def broadcasts(self, load: Node) -> bool:
-        return load.shape[1] < self.kernel.shape[1]
+    @property
+    def label(self) -> str:
+        """The name, as an identifier."""
+        return self.name.replace(".", "_")
 
 
 def jobs(program: Program) -> list[Job]:
@@ -73,11 +77,19 @@ def jobs(program: Program) -> list[Job]:
         raise InputError("This rule updates no state, so there is no trainer to build.")
     modes = {True: program.training(), False: program.inference()}
     kernels = {training: lower(mode.graph) for training, mode in modes.items()}
+    if (count := sum(map(len, kernels.values()))) > MAX_KERNELS:
+        raise InputError(
+            f"This rule has {count:,} kernels, and a trainer at most {MAX_KERNELS:,}. "
+            "Use fewer layers."
+        )
     alike: dict[Hashable, list[Kernel]] = {}
     for training, mode in modes.items():
         for kernel in kernels[training]:
             _check_functions(mode, kernel)
             alike.setdefault(_outline(mode, kernel), []).append(kernel)
+    ranges: dict[Kernel, list[Interval]] = {}
+    for group in alike.values():
+        ranges |= dict.fromkeys(group, _ranges(program, group))
     found = []
     for training, mode in modes.items():
         writer: dict[Node, str] = {}
@@ -85,7 +97,7 @@ def jobs(program: Program) -> list[Job]:
         for kernel in kernels[training]:
             after = [writer[node] for node in kernel.reads if node in writer]
             after += [name for state, _ in kernel.updates for name in readers.get(state, ())]
-            widened = _widened(mode, kernel, alike[_outline(mode, kernel)])
+            widened = _widened(mode, kernel, ranges[kernel])
             found.append(job := _job(widened, kernel, training, tuple(dict.fromkeys(after))))
             writer |= dict.fromkeys(kernel.stores, job.name)
             for node in kernel.reads:
@@ -97,7 +109,7 @@ def _values(kernel: Kernel) -> list[Node]:
     return [*([kernel.total] if kernel.total else []), *kernel.loads, *kernel.tail]
 
 
-def _outline(program: Program, kernel: Kernel) -> Hashable:
+def _outline(program: Program, kernel: Kernel) -> tuple[Any, ...]:
     """Equal for kernels that do the same sums on values of different ranges."""
     places = {node: place for place, node in enumerate(_values(kernel))}
     return tuple(program.spans[node].frac_bits for node in places), *(
@@ -112,11 +124,16 @@ def _outline(program: Program, kernel: Kernel) -> Hashable:
     )
 
 
-def _widened(program: Program, kernel: Kernel, alike: Sequence[Kernel]) -> Program:
+def _ranges(program: Program, alike: Sequence[Kernel]) -> list[Interval]:
+    values = zip(*map(_values, alike), strict=True)
+    return [hull([program.spans[node].codes for node in same]) for same in values]
+
+
+def _widened(program: Program, kernel: Kernel, ranges: Sequence[Interval]) -> Program:
     """Otherwise a kernel whose sums are too short to saturate would need a tail of its own."""
     spans = {
-        node: replace(program.spans[node], codes=hull([program.spans[n].codes for n in same]))
-        for node, *same in zip(_values(kernel), *map(_values, alike), strict=True)
+        node: replace(program.spans[node], codes=codes)
+        for node, codes in zip(_values(kernel), ranges, strict=True)
     }
     return replace(program, spans=ChainMap(spans, program.spans))  # type: ignore[arg-type]
 

@@ -1,14 +1,13 @@
-"""Place tensors in banked memories, so that no port is wanted twice in one cycle.
+"""Banked memories, and when each tensor is read and written.
 
 Element `(i, j)` is in bank `(i + j) % banks`, at address `base + j // banks * rows + i`. So any
-`banks` neighbours in a row, or in a column, can be read at once. A tensor that two ports read at
-the same time is kept twice.
+`banks` neighbours in a row, or in a column, can be read at once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from bitkiln.arithmetic.interval import Interval
@@ -71,19 +70,14 @@ class Memory:
     tensors: dict[Tensor, list[Access]]
     banks: int
     codes: Interval
-    reads: tuple[Access, ...] = ()
-    writes: tuple[Access, ...] = ()
 
-    def adding(self, tensor: Tensor, reads: list[Access]) -> Memory:
-        writes = () if tensor in self.tensors else tensor.writes
-        widest = max(access.width for access in (*reads, *tensor.writes))
-        return Memory(
-            self.tensors | {tensor: self.tensors.get(tensor, []) + reads},
-            max(self.banks, 1 << (widest - 1).bit_length()),
-            self.codes | tensor.codes,
-            (*self.reads, *reads),
-            (*self.writes, *writes),
-        )
+    @cached_property
+    def reads(self) -> list[Access]:
+        return [access for served in self.tensors.values() for access in served]
+
+    @cached_property
+    def writes(self) -> list[Access]:
+        return [access for tensor in self.tensors for access in tensor.writes]
 
     def layout(self) -> tuple[dict[Tensor, int], int]:
         """Each tensor's base, and the depth. The two passes' temporaries lie over each other."""
@@ -100,8 +94,6 @@ class Memory:
 
     def cost(self, family: Family) -> Resources:
         """With the multiplexer inputs that it takes in the ports that read it."""
-        if not self.tensors:
-            return Resources()
         depth, bits = self.layout()[1], self.codes.bits
         address = depth.bit_length()
         readers, writers = (len({a.port for a in side}) for side in (self.reads, self.writes))
@@ -154,46 +146,3 @@ def tensors(program: Program, line: Timeline, array: Lanes, streams: Transfers) 
     for slot, node in enumerate(streams.sent):
         tensor(node, False).reads.append(Access((HOST, "out"), slot, _IDLE, 1))
     return [tensor for tensor in found.values() if tensor.reads]
-
-
-def allocate(tensors: Sequence[Tensor], family: Family) -> tuple[Memory, ...]:
-    """Largest tensor first, each into the memory where its reads add the least area."""
-    memories: list[Memory] = []
-    areas: list[float] = []
-    for tensor in sorted(tensors, key=lambda t: -t.words(1) * t.codes.bits):
-        pending = tensor.reads
-        while pending:
-            best: tuple[float, int, Memory, float, list[Access]] | None = None
-            for n, memory in enumerate([*memories, Memory({}, 1, tensor.codes)]):
-                if tensor not in memory.tensors and any(
-                    _clashes(write, memory.writes) for write in tensor.writes
-                ):
-                    continue
-                served: list[Access] = []
-                for read in pending:
-                    if not _clashes(read, memory.reads) and not _clashes(read, served):
-                        served.append(read)
-                if served:
-                    grown = memory.adding(tensor, served)
-                    area = grown.cost(family).area
-                    price = area - (areas[n] if n < len(areas) else 0)
-                    if len(served) < len(pending):
-                        price += (
-                            Memory({}, 1, tensor.codes).adding(tensor, pending).cost(family).area
-                        )
-                    if best is None or price < best[0]:
-                        best = price, n, grown, area, served
-            assert best is not None
-            _, n, grown, area, served = best
-            memories[n : n + 1], areas[n : n + 1] = [grown], [area]
-            pending = [read for read in pending if read not in served]
-    return tuple(memories)
-
-
-def _clashes(access: Access, others: Iterable[Access]) -> bool:
-    """A port makes one request at a time, so only other ports can be in its way."""
-    port, start, stop = access.port, access.cycles.start, access.cycles.stop
-    for other in others:
-        if other.cycles.start < stop and start < other.cycles.stop and other.port != port:
-            return True
-    return False

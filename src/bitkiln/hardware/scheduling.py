@@ -1,5 +1,6 @@
 """A list scheduler. It knows tasks, latencies and units, and nothing about learning."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -78,10 +79,17 @@ def schedule(
             options.append((start, copy))
         return min(options)
 
+    options = {name: earliest(name) for name in ready}
     while ready:
-        options = {name: earliest(name) for name in ready}
-        horizon = min(options.values())[0] + patience
-        name = max((n for n in ready if options[n][0] <= horizon), key=urgency.__getitem__)
+        # A task's earliest start only ever moves later, so most stale options need no new look.
+        candidates: dict[str, tuple[int, int]] = {}
+        horizon = math.inf
+        for name in sorted(ready, key=options.__getitem__):
+            if options[name][0] > horizon:
+                break
+            candidates[name] = options[name] = earliest(name)
+            horizon = min(horizon, options[name][0] + patience)
+        name = max((n for n in candidates if options[n][0] <= horizon), key=urgency.__getitem__)
         slot = slots[name] = Slot(by_name[name], ready.pop(name), *options[name])
         for part, _, end in holds[name]:
             free[slot.task.unit, slot.copy, part] = slot.start + end
@@ -89,6 +97,7 @@ def schedule(
             waiting[follower] -= 1
             if not waiting[follower]:
                 ready[follower] = max(slots[n].finish for n in by_name[follower].after)
+                options[follower] = earliest(follower)
     return Schedule(slots)
 
 

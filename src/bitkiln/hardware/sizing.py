@@ -102,10 +102,10 @@ class _Sizer:
             self.lane = self.lane.plus(lane_cost(unit, self.family))
             overlapped = unit.name == ELEMENTWISE or spec.engines > 1
             for tail in unit.tails:
-                first = tail.jobs[0]
-                draws = len(first.streams) * slot_bits(program.numerics.random_bits) / 64
+                ports = max(len(job.loads) + len(job.stores) for job in tail.jobs)
+                draws = tail.streams * slot_bits(program.numerics.random_bits) / 64
                 cost = datapath(tail.pipeline, self.family).plus(logic(GENERATOR.lut * draws))
-                self.tails[tail] = cost.plus(self.word, len(first.loads) + len(first.stores))
+                self.tails[tail] = cost.plus(self.word, ports)
                 self.fixed = self.fixed.plus(self.tails[tail])
             for job in unit.jobs:
                 weight = _OVERLAPPED_WEIGHT if overlapped else 1
@@ -172,7 +172,7 @@ def _search(sizer: _Sizer, arrays: Sequence[Lanes], budget: Mapping[str, float])
             return design
         rows, columns = design.array
         side = (1 << (max(rows, columns) - 1).bit_length()) / (2 if "bram36" in over else 1)
-        most = rows * columns - 1
+        most = (rows * columns - 1) / max(over.get("lut", 1), over.get("ff", 1))
         queue = [(b, a) for b, a in queue if a[0] * a[1] <= most and max(a) <= side]
         sketches = [s for s in sketches if math.prod(s.design.array) <= most]
         sketches = [s for s in sketches if max(s.design.array) <= side]

@@ -7,7 +7,7 @@ from bitkiln.arithmetic.interval import Interval
 from bitkiln.graph.nodes import State
 from bitkiln.graph.program import Program
 from bitkiln.hardware.devices import Family
-from bitkiln.hardware.gates import Builder, fit_multipliers, hull, widest
+from bitkiln.hardware.gates import Builder, fit_multipliers, hull, overlay
 from bitkiln.hardware.jobs import Job, Operand, Product
 from bitkiln.hardware.pipeline import Pipeline, pipeline
 
@@ -16,11 +16,15 @@ ENGINE, PREDICTOR_ENGINE, ELEMENTWISE = "engine", "predictor_engine", "elementwi
 
 @dataclass(frozen=True, eq=False)
 class SharedTail:
-    """One lane of the datapath that finishes each of `jobs`."""
+    """One lane of the datapath that finishes each of `jobs`, with where each finds its outputs."""
 
     name: str
-    jobs: tuple[Job, ...]
+    jobs: dict[Job, tuple[int, ...]]
     pipeline: Pipeline
+
+    @property
+    def streams(self) -> int:
+        return max(len(job.streams) for job in self.jobs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +81,25 @@ def operand_codes(program: Program, operand: Operand) -> Interval:
 
 
 def _tails(jobs: Sequence[Job], family: Family) -> tuple[SharedTail, ...]:
-    alike: dict[Hashable, list[Job]] = {}
-    for job in jobs:
-        alike.setdefault((job.netlist.structure, len(job.stores)), []).append(job)
-    return tuple(
-        SharedTail(
-            same[0].name,
-            tuple(same),
-            pipeline(fit_multipliers(widest([job.netlist for job in same]), family.multiplier)),
-        )
-        for same in alike.values()
-    )
+    """Jobs share a tail if they compute the same, or have a multiplier or a table in common."""
+    whole, places = overlay([job.netlist for job in jobs])
+    groups: list[tuple[set[Hashable], list[Job]]] = []
+    for job, own in zip(jobs, places, strict=True):
+        marks: set[Hashable] = {n for n in own if whole.gates[n].op in ("mul", "lookup")}
+        marks.add(frozenset(own))
+        met = [group for group in groups if group[0] & marks]
+        groups = [group for group in groups if group not in met]
+        groups.append((marks.union(*(m for m, _ in met)), [*(j for _, js in met for j in js), job]))
+    tails = []
+    for _, members in sorted(groups, key=lambda group: jobs.index(group[1][0])):
+        netlist, places = overlay([job.netlist for job in members])
+        outputs = {
+            job: tuple(netlist.outputs.index(own[output]) for output in job.netlist.outputs)
+            for job, own in zip(members, places, strict=True)
+        }
+        staged = pipeline(fit_multipliers(netlist, family.multiplier))
+        tails.append(SharedTail(members[0].label, outputs, staged))
+    return tuple(tails)
 
 
 def _arithmetic(program: Program, jobs: Sequence[Job], family: Family) -> Arithmetic | None:

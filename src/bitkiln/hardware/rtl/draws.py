@@ -72,7 +72,7 @@ def draws(
     for number, tail in enumerate(unit.tails):
         lanes, found[tail] = design.tail_lanes[tail], []
         each = random.blocks_per_row(lanes, bits)
-        for stream in range(len(tail.jobs[0].streams)):
+        for stream in range(tail.streams):
             joined = Cat(blocks[stream * each : (stream + 1) * each])
             slots = [joined[low : low + bits] for low in range(0, len(joined), slot_bits)]
             which = place[(lanes - 1).bit_length() :]

@@ -1,36 +1,32 @@
 """A unit: operands flow through the array, totals and loads through a tail, and results back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from amaranth.hdl import Const, Module, Mux, Signal
+from amaranth.hdl import Const, Module, Signal
 
 from bitkiln.graph.nodes import Coefficient
 from bitkiln.hardware.design import Design
-from bitkiln.hardware.gates import hull
 from bitkiln.hardware.rtl.array import array
 from bitkiln.hardware.rtl.datapath import datapath
 from bitkiln.hardware.rtl.draws import draws
 from bitkiln.hardware.rtl.parts import (
     Library,
     choose,
-    counter_shape,
     delayed,
     register,
     shape_of,
     submodule,
     table,
-    tree,
     wire,
 )
+from bitkiln.hardware.rtl.results import Outputs, overflows, store
 from bitkiln.hardware.rtl.storage import Storage
 from bitkiln.hardware.rtl.walkers import Piece, Request, operand_walker, piece_walker
 from bitkiln.hardware.timing import DRAIN, READ, SCALE
 from bitkiln.hardware.units import SharedTail, Unit
-
-Outputs = dict[SharedTail, list[list[Signal]]]  # by tail, output and lane
 
 
 @dataclass(frozen=True)
@@ -64,8 +60,8 @@ class UnitCircuit:
         loading = piece_walker(m, "load", now, runs, lambda r: r.loads.start)
         storing = piece_walker(m, "store", now, runs, lambda r: r.stores.start)
         outputs = self._tails(loading)
-        self._stores(storing, outputs)
-        self.overflows = self._overflows(storing, outputs)
+        store(m, storage, design, unit, storing, outputs)
+        self.overflows = overflows(m, unit, storing, outputs)
 
     def _engine(self, loading: Piece) -> list[Signal]:
         m, unit = self._m, self._unit
@@ -132,7 +128,7 @@ class UnitCircuit:
 
         outputs: Outputs = {}
         for number, tail in enumerate(unit.tails):
-            name = f"tail{number}_{tail.name.replace('.', '_')}"
+            name = f"tail{number}_{tail.name}"
             shapes = {
                 gate.data: shape_of(gate.interval)
                 for gate in tail.pipeline.netlist.gates
@@ -158,76 +154,16 @@ class UnitCircuit:
     def _coefficients(self, m: Module, name: str, tail: SharedTail, job: Any) -> list[Signal]:
         """Jobs that share a tail may each have their own coefficients."""
         found = []
-        for n in range(len(tail.jobs[0].coefficients)):
-            names = list(dict.fromkeys(own.coefficients[n] for own in tail.jobs))
-            rows = {
-                self._unit.jobs.index(own): {"choice": names.index(own.coefficients[n])}
-                for own in tail.jobs
-            }
+        for n in range(max(len(own.coefficients) for own in tail.jobs)):
+            wanted = {own: own.coefficients[n] for own in tail.jobs if n < len(own.coefficients)}
+            names = list(dict.fromkeys(wanted.values()))
+            rows = {self._unit.jobs.index(j): {"choice": names.index(c)} for j, c in wanted.items()}
             label, values = f"{name}_coefficient{n}", self._settings.coefficients
             choice = table(m, label, job, rows)["choice"]
             found.append(register(m, label, choose(choice, [values[name] for name in names])))
         return found
 
-    def _gathered(
-        self, m: Module, name: str, storing: Piece, words: Mapping[SharedTail, Sequence[Signal]]
-    ) -> list[Any]:
-        """The words of the tail that is finishing now. A narrow tail's repeat."""
-        tails = sorted(words, key=lambda tail: len(words[tail]))
-        if len(tails) == 1:
-            return list(words[tails[0]])
-        rows = {
-            self._unit.jobs.index(job): {f"tail{n}": other is tail for n, other in enumerate(tails)}
-            for tail in tails
-            for job in tail.jobs
-        }
-        coming = table(m, f"{name}_next", storing.next_job, rows)
-        merged: list[Any] = [Const(0)]
-        for n, tail in enumerate(tails):
-            chosen = register(m, f"{name}_from{n}", coming[f"tail{n}"])
-            merged = [
-                merged[lane % len(merged)] | Mux(chosen, word, 0)
-                for lane, word in enumerate(words[tail])
-            ]
-        return merged
-
-    def _stores(self, storing: Piece, outputs: Outputs) -> None:
-        unit, spans = self._unit, self._design.program.spans
-        for n in range(max(len(job.stores) for job in unit.jobs)):
-            m = submodule(self._m, f"write_store{n}")
-            words = {tail: own[n] for tail, own in outputs.items() if n < len(tail.jobs[0].stores)}
-            shape = shape_of(hull([spans[job.stores[n]].codes for t in words for job in t.jobs]))
-            gathered = self._gathered(m, "word", storing, words)
-            chosen = [register(m, f"lane{k}", word, shape) for k, word in enumerate(gathered)]
-            self._storage.write(m, (unit.name, f"store{n}"), storing.request, chosen)
-
-    def _overflows(self, storing: Piece, outputs: Outputs) -> list[tuple[str, Any, Any]]:
-        m, jobs, request = submodule(self._m, "overflows"), self._unit.jobs, storing.request
-        job, amounts = register(m, "job", request.slot), []
-        for n in range(max(len(job.counters) for job in jobs)):
-            flags = {
-                tail: own[len(tail.jobs[0].stores) + n]
-                for tail, own in outputs.items()
-                if n < len(tail.jobs[0].counters)
-            }
-            counted = [
-                register(m, f"point{n}_lane{lane}", request.valid & (lane < request.count) & raised)
-                for lane, raised in enumerate(self._gathered(m, f"point{n}", storing, flags))
-            ]
-            total = tree(lambda a, b: a + b, counted)
-            amounts.append(register(m, f"point{n}_count", total, counter_shape(len(counted))))
-        found = []
-        for index, own in enumerate(jobs):
-            if own.counters:
-                current = register(m, f"job{index}", job == index)
-                found += [(name, current, amounts[n]) for n, name in enumerate(own.counters)]
-        return found
-
 
 def _tail_lane(tail: SharedTail, m: Module, ports: dict[str, Signal]) -> dict[str, Any]:
     values = datapath(m, tail.pipeline, lambda port: ports[f"{port[0]}{port[1]}"])
-    stores = len(tail.jobs[0].stores)
-    return {
-        f"result{n}" if n < stores else f"overflow{n - stores}": value
-        for n, value in enumerate(values)
-    }
+    return {f"result{n}": value for n, value in enumerate(values)}

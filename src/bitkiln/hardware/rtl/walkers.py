@@ -64,7 +64,7 @@ def _tiles(
 ) -> Tile:
     """`work` gives the active cycles of a tile of some height."""
     due = {
-        n: wire(m, f"launch_{run.job.name.replace('.', '_')}", now == begins(run) - LAUNCH)
+        n: wire(m, f"launch_{run.job.label}", now == begins(run) - LAUNCH)
         for n, run in runs.items()
     }
     launch = flag(m, "launch", any_of(list(due.values())))
