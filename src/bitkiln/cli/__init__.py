@@ -8,15 +8,19 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from bitkiln import __version__
-from bitkiln.cli import deploy, exchange, train
+from bitkiln.cli import deploy, exchange, studies, train
 from bitkiln.errors import InputError
 
 _VERBS = (
+    studies.design,
     train.train,
     train.inspect,
     exchange.predict,
     exchange.export,
     train.examples,
+    studies.sweep,
+    studies.search,
+    studies.report,
     deploy.build,
     deploy.verify,
 )

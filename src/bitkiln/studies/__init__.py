@@ -1,0 +1,1 @@
+"""Studies of many runs: `sweep`, `search`, `report` and `design`."""
