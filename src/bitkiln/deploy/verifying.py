@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -110,7 +111,7 @@ def verify(
     `steps` is by default 20, or fewer for a large model. `headers` is the folder of `ap_fixed.h`.
     """
     load_target(to)
-    if steps is not None and (type(steps) is not int or not 1 <= steps <= MAX_STEPS):
+    if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= MAX_STEPS):
         raise InputError(f"steps is {steps!r}. Use a whole number from 1 to {MAX_STEPS:,}.")
     tools: dict[str, Any] = {"simulator": simulator}
     if headers is not None:
@@ -118,7 +119,7 @@ def verify(
             raise InputError("--headers is for --to hls.")
         tools["headers"] = Path(headers)
     trainers = Trainers.of(experiment, overrides, data, to)
-    steps = steps or _default_steps(trainers)
+    steps = int(steps or 0) or _default_steps(trainers)
     with TemporaryDirectory(prefix="bitkiln-") as temporary:
         place = trainers.default_folder if out is None else Path(out)
         manifest = folder.read(place)
