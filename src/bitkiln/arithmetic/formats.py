@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class Fixed:
     def step(self) -> float:
         return math.ldexp(1, -self.frac_bits)
 
-    @property
+    @cached_property
     def codes(self) -> Interval:
         """The codes that do not count as an overflow."""
         full = Interval.of_bits(self.bits, self.signed)
@@ -174,6 +175,7 @@ _Q_NAME = re.compile(rf"(u?)q{_COUNT}\.{_COUNT}((?:[ ,]+\w+)*)")
 _VITIS_NAME = re.compile(rf"ap_(u?)fixed<{_COUNT},{_COUNT}(?:,(\w+))?(?:,(\w+))?(?:,0)?>")
 
 
+@lru_cache(maxsize=1024)
 def parse_format(
     text: str, rounding: Rounding = "half_even", overflow: Overflow = "saturate"
 ) -> Format:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,10 @@ class Type(NamedTuple):
     def __str__(self) -> str:
         element = {32: "float", 64: "double"}[self.bits] if self.is_float else f"i{self.bits}"
         return f"<{self.lanes} x {element}>" if self.lanes else element
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any]) -> Type:
+        return cls(8 * dtype.itemsize, is_float=dtype.kind == "f")
 
     def times(self, lanes: int) -> Type:
         return Type(self.bits, lanes, self.is_float)
@@ -154,6 +158,11 @@ class Value:
 
     def store(self, value: Value, offset: Value | int = 0) -> None:
         self.code.lines.append(f"store {value}, ptr {self.pointer(offset)}, align 1")
+
+    def prefetch(self, offset: Value | int) -> None:
+        self.code.call_void(
+            "llvm.prefetch.p0", f"ptr {self.pointer(offset)}", "i32 0", "i32 3", "i32 1"
+        )
 
     def pointer(self, offset: Value | int = 0) -> str:
         base = self.code.emit(I64, f"inttoptr {self} to ptr").name

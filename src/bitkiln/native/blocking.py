@@ -80,7 +80,10 @@ class Recorder:
         size = self._plan.sums[0].low.element.bytes if self._plan.sums else 0
         per_word = 1 if self._plan.sums and self._plan.sums[0].low.element.is_float else 2
         row_bytes = max(sum(limbs.values()) * size // per_word, 1)
-        return max(_BAND_BYTES // row_bytes // _BLOCK_ROWS, 1) * _BLOCK_ROWS
+        rows = _BAND_BYTES // row_bytes
+        if rows < _BLOCK_ROWS:  # deep products; packing anew for each band still has to pay
+            return max(rows // self._width, 3) * self._width
+        return rows // _BLOCK_ROWS * _BLOCK_ROWS
 
     def _plane(self, plane: Plane) -> int:
         # A tile writes whole, so the last may run a few rows over.
@@ -131,7 +134,7 @@ class Recorder:
         most, rows = self._context.machine.accumulators // 2, self._plan.kernel.shape[0]
         if transposed:  # such a tile must not straddle two panels
             return min(1 << most.bit_length() - 1, self._width)
-        rows = min(rows, _BLOCK_ROWS)
+        rows = min(rows, _BLOCK_ROWS, self._band_rows())
         # Below eight sums in flight, the multiplier's latency sets the pace.
         return min(range(most, 0, -1), key=lambda n: -(-rows // n) * (max(n, 4) + 0.5) + n / 100)
 

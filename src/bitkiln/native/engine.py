@@ -1,8 +1,7 @@
-"""Running a program natively: checking arguments, playing the tapes, and mending wrong guesses."""
+"""Running a program natively: checking its arguments, and mending wrong guesses."""
 
 from __future__ import annotations
 
-import ctypes
 import math
 import threading
 import time
@@ -18,14 +17,12 @@ from bitkiln.graph import nodes
 from bitkiln.graph.engine import Feed, Observed, Outcome, merged
 from bitkiln.graph.lowering import lower
 from bitkiln.graph.program import Arrays, Program
-from bitkiln.native import routines
 from bitkiln.native.assembly import Type
-from bitkiln.native.machine import Machine, compiler_for
-from bitkiln.native.memory import Block, round_up
+from bitkiln.native.machine import Machine
 from bitkiln.native.plan import Plan
+from bitkiln.native.player import Player
 from bitkiln.native.speculation import Guesses
 
-_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_int64)
 _COUNTER_ROOM = 1 << 31  # a lane of the statistics counts in 32 bits
 
 
@@ -37,11 +34,13 @@ class NativeEngine:
         self._machine = machine or Machine.host()
         self._kernels = lower(program.graph)
         graph = program.graph
-        self._inputs, self._states = graph.all(nodes.Input), graph.all(nodes.State)
+        self._inputs = graph.all(nodes.Input)
+        read = {arg for node in graph.nodes for arg in node.args}
+        # A state that is only written still counts its changes, unless it is float.
+        self._states = [s for s in graph.all(nodes.State) if s in read or not program.float_format]
         self._coefficients = graph.all(nodes.Coefficient)
         self._guesses = Guesses()
-        self._plan: Plan | None = None
-        self._data_types: dict[str, Type] = {}
+        self._players: dict[tuple[Type, ...], Player] = {}  # by the types of the data
         self._lock = threading.Lock()  # a plan's memory serves one call at a time
         largest = max(math.prod(kernel.shape) for kernel in self._kernels)
         self._most_steps = max(_COUNTER_ROOM // largest, 1)
@@ -54,18 +53,26 @@ class NativeEngine:
             values: dict[nodes.Node, NDArray[Any]]
             values = {node: self._admitted(node, state) for node in self._states}
             values |= {node: self._admitted(node, feed.coefficients) for node in self._coefficients}
-            lost = 0.0
+            types = {name: Type.of(array.dtype) for name, array in feed.data.items()}
+            key, compiling = tuple(types.values()), 0.0
             while True:
-                started = time.perf_counter()
-                plan = self._plan or self._compile()
-                lost += time.perf_counter() - started
+                if key not in self._players:
+                    started = time.perf_counter()
+                    self._players[key] = Player(self._planned(types), self._machine)
+                    compiling += time.perf_counter() - started
+                plan = self._players[key].plan
                 for node, codes in values.items():
                     plan.matrices[node].write(codes)
-                if (outputs := self._play(plan, feed)) is not None:
+                if (outputs := self._players[key].play(feed)) is not None:
                     break
                 self._widen_first_failure(plan)
             updated = {s.name: plan.matrices[s].read() for s in self._program.graph.updates}
-            return Outcome(state | updated, outputs, self._observed(plan), lost)
+            return Outcome(state | updated, outputs, self._observed(plan), compiling)
+
+    def _planned(self, types: dict[str, Type]) -> Plan:
+        return Plan(
+            self._program, self._kernels, self._guesses, types, self._machine, self._threads
+        )
 
     def _in_halves(self, state: Arrays, feed: Feed) -> Outcome:
         half = len(feed.rows) // 2
@@ -94,14 +101,7 @@ class NativeEngine:
             if rows.min() < 0 or rows.max() >= len(array):
                 raise InputError(f"rows must lie within the {len(array)} rows of {node.name}.")
             data[node.name] = np.ascontiguousarray(array)
-        types = {k: Type(8 * v.itemsize, is_float=v.dtype.kind == "f") for k, v in data.items()}
-        if types != self._data_types:
-            self._data_types, self._plan = types, None
-        return replace(
-            feed,
-            data=data,
-            rows=np.concatenate([rows, rows[-1:]], dtype=np.int64, casting="unsafe"),
-        )
+        return replace(feed, data=data)
 
     def _typed(self, node: nodes.Named, arrays: Any) -> NDArray[Any]:
         if node.name not in arrays:
@@ -134,66 +134,8 @@ class NativeEngine:
     def _admit(self, node: nodes.Named, seen: Interval) -> bool:
         held = self._guesses.admit(node.name, self._program.fixed(node), seen)
         if not held:
-            self._plan = None
+            self._players.clear()
         return held
-
-    def _compile(self) -> Plan:
-        machine = self._machine
-        plan = Plan(
-            self._program, self._kernels, self._guesses, self._data_types, machine, self._threads
-        )
-        player = routines.run_tape(machine.is_x86)
-        addresses = compiler_for(machine).addresses([player, *plan.routines])
-        self._player = _ROUTINE(addresses[player])
-        self._tapes: list[tuple[Block, Block]] = []
-        for number, tape in enumerate(tape for tape in plan.tapes if tape.calls):
-            calls = tape.assembled(addresses)
-            arguments = {
-                "tape": calls.address,
-                "end": calls.address + len(calls.bytes),
-                "abort": plan.cells.address("abort"),
-                "float_control": plan.cells.address(("float_control", number)),
-            }
-            packed = np.array([arguments[name] for name in player.parameters], np.int64)
-            self._tapes.append((calls, Block.holding(packed)))
-        self._plan = plan
-        return plan
-
-    def _play(self, plan: Plan, feed: Feed) -> Arrays | None:
-        """The outputs, or None if a guard failed."""
-        steps, cells, padded = len(feed.rows) - 1, plan.cells, {}
-        cells["seed"][0], cells["first_step"][0] = (
-            feed.seed % (1 << 32),
-            feed.first_step % (1 << 32),
-        )
-        cells["abort"][0] = cells["arrivals"][0] = 0
-        cells["indices"][0] = feed.rows.ctypes.data
-        for name, array in feed.data.items():
-            cells["data", name][0] = array.ctypes.data
-        for name, node in self._program.graph.outputs.items():
-            shape = steps * node.shape[0], round_up(node.shape[1], plan.width)
-            padded[name] = np.empty(shape, plan.matrices[node].element.dtype)
-            cells["output", name][0] = padded[name].ctypes.data
-        for tape in plan.tapes:
-            tape.statistics.clear()
-
-        first, *others = (arguments.address for _, arguments in self._tapes)
-        helpers = [threading.Thread(target=self._player, args=(at, steps)) for at in others]
-        try:
-            for helper in helpers:
-                helper.start()
-            self._player(first, steps)
-        except BaseException:  # Ctrl-C must not leave helpers waiting at a barrier
-            cells["abort"][0] = 1
-            raise
-        finally:
-            for helper in helpers:
-                if helper.ident:
-                    helper.join()
-        if cells["abort"][0]:
-            return None
-        outputs = self._program.graph.outputs
-        return {name: rows[:, : outputs[name].shape[1]] for name, rows in padded.items()}
 
     def _widen_first_failure(self, plan: Plan) -> None:
         """Only the first is to be believed: what follows it was computed from wrong values."""
@@ -211,7 +153,7 @@ class NativeEngine:
         for kernel in self._kernels:
             if plan.cells["alarm", kernel.name][0]:
                 self._guesses.wide_totals.add(kernel.name)
-                self._plan = None
+                self._players.clear()
                 return
             for node in kernel.tail:
                 if isinstance(node, nodes.Quantize) and node in failures:

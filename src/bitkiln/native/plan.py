@@ -71,8 +71,9 @@ class Plan:
             )
         if was_shared:
             self._meet()
-        for name, node in graph.outputs.items():
-            self._emit(name, self.matrices[node])
+        self.outputs = {name: self.matrices[node] for name, node in graph.outputs.items()}
+        for name, matrix in self.outputs.items():
+            self._emit(name, matrix)
 
     @property
     def routines(self) -> set[Routine]:

@@ -11,6 +11,7 @@ from typing import Literal
 from bitkiln.native.assembly import I16, I32, I64, Code, Routine, Type, Value
 
 SPILL_BITS = 16
+_PREFETCH_WORDS = 8
 _ROOM = (1 << 31) - (1 << SPILL_BITS)  # what a 32-bit sum can take on top of its kept low bits
 
 
@@ -179,6 +180,8 @@ def _accumulate(
         k = depth.index
         left = corner + (k * (across * size) if tile.left_transposed else along_panels(k))
         right = code["right"] + k * (2 * vector.bytes)
+        if tile.left_transposed:  # every step is on a new cache line
+            left.prefetch(_PREFETCH_WORDS * across * size)
         columns = [right.load(vector, v * vector.bytes) for v in range(tile.vectors)]
         if tile.subtract:
             columns = [-column for column in columns]

@@ -30,9 +30,7 @@ def gather_batch(source: Type, element: Type, width: int) -> Routine:
         target = code["target"] + rows.index * (width * element.bytes)
         with code.loop(code["columns"], width, rows.carried) as columns:
             offset = columns.index * source.bytes
-            code.call_void(
-                "llvm.prefetch.p0", f"ptr {later.pointer(offset)}", "i32 0", "i32 2", "i32 1"
-            )
+            later.prefetch(offset)
             mask = column_mask(code, columns.index, width)
             name = f"llvm.masked.load.{vector.suffix}.p0"
             values = code.call(vector, name, f"ptr {row.pointer(offset)}", "i32 1", mask, zero)

@@ -1,5 +1,6 @@
 """Expressions as vector instructions: integer ones by their intervals, float ones as they stand."""
 
+import operator
 from collections.abc import Callable
 
 from bitkiln.arithmetic import functions
@@ -78,12 +79,9 @@ class IntegerVectors:
                 return self._source(expr)
             case "narrow":
                 return self(args[0], own)
-            case "add":
-                return self(args[0], own) + self(args[1], own)
-            case "sub":
-                return self(args[0], own) - self(args[1], own)
-            case "mul":
-                return self(args[0], own) * self(args[1], own)
+            case "add" | "sub" | "mul":
+                result: Value = getattr(operator, expr.op)(*(self(arg, own) for arg in args))
+                return result
             case "shl":
                 return self(args[0], own) << expr.data
             case "shr":

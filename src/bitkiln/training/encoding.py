@@ -21,7 +21,7 @@ def encode_rows(rows: Rows, to_real: Callable[[Rows], Rows], target: Format) -> 
     if rows.dtype == np.uint8 and len(rows) > 1024:
         # Bytes have few values, so encode those once for each column.
         columns = rows.shape[1]
-        table = encode_rows(np.tile(np.arange(256.0)[:, None], columns), to_real, target)
+        table = encode_rows(np.tile(np.arange(rows.max() + 1.0)[:, None], columns), to_real, target)
         if (table == table[:, :1]).all():
             return _by_chunks(rows, np.ascontiguousarray(table[:, 0]).take, table.dtype)
     if isinstance(target, Float):

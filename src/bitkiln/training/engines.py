@@ -18,10 +18,10 @@ def make_engine(program: Program, engine: EngineName = "native", threads: int = 
         raise InputError(f"threads is {threads}. Use 1 or more.")
     if engine == "reference":
         return ReferenceEngine(program)
-    from bitkiln.native import NativeEngine
+    from bitkiln.native.reuse import native_engine
 
     # Threads wait for each other by spinning, so more of them than cores would only get in the way.
-    return NativeEngine(program, min(threads, available_cores()))
+    return native_engine(program, min(threads, available_cores()))
 
 
 def available_cores() -> int:
