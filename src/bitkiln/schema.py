@@ -10,10 +10,10 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
+    model_validator,
 )
-from pydantic_core import PydanticCustomError
 
-from bitkiln.errors import suggestion
+from bitkiln.errors import InputError, suggestion
 
 _IN_TOML_TERMS = {
     "dict_type": "It should be a table",
@@ -29,19 +29,42 @@ class Spec(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _numpy_as_plain(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        return {k: v.tolist() if _from_numpy(v) else v for k, v in table.items()}
+
     @field_validator("*", mode="wrap")
     @classmethod
     def _no_truth_value_as_number(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         checked = handler(value)
         if _became_number(value, checked):
-            raise PydanticCustomError("number_type", "Input should be a number")
+            raise InputError("Give a number, not true or false.")
         return checked
+
+
+def _from_numpy(value: Any) -> bool:
+    return type(value).__module__ == "numpy" and hasattr(value, "tolist")
 
 
 def _became_number(given: Any, checked: Any) -> bool:
     if isinstance(given, list | tuple) and isinstance(checked, list | tuple):
         return any(map(_became_number, given, checked))
     return isinstance(given, bool) and not isinstance(checked, bool)
+
+
+def _other_table(key: str, root: type[BaseModel]) -> str:
+    """A suggestion for a key that exists, but not where it was put."""
+    homes = [
+        f"{name}.{key}"
+        for name, field in root.model_fields.items()
+        if key in getattr(field.annotation, "model_fields", ())
+    ]
+    if key in root.model_fields:
+        return "Put it at the top, above all tables."
+    return f"Did you mean {' or '.join(map(repr, reversed(homes)))}?" if homes else ""
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> str:
@@ -52,7 +75,8 @@ def explain(error: ValidationError, root: type[BaseModel]) -> str:
     keys: list[str] = []
     for part in map(str, problem["loc"]):
         if problem["type"] == "extra_forbidden" and part not in table.model_fields:
-            return f"Unknown key {'.'.join([*keys, part])}. {suggestion(part, table.model_fields)}"
+            hint = _other_table(part, root) or suggestion(part, table.model_fields)
+            return f"Unknown key {'.'.join([*keys, part])}. {hint}"
         if part not in table.model_fields:
             break
         keys.append(part)

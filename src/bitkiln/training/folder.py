@@ -113,7 +113,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
             Model.from_json(manifest["model"], weights),
             path,
         )
-        if run.weights_sha256 == manifest["weights_sha256"]:
+        if run.stages and run.weights_sha256 == manifest["weights_sha256"]:
             return run
     except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError):
         pass

@@ -97,6 +97,8 @@ def complete(
 ) -> Run:
     if out is None:
         return _train(trainer, [], progress, None)
+    # Bad options must not leave a folder behind.
+    make_engine(trainer.stages[0].program.training(), trainer.engine, trainer.threads)
     folder = RunFolder(Path(out), run_key(trainer.experiment, trainer.dataset, trainer.start))
     with folder.claimed(resume) as found:
         if isinstance(found, Run):

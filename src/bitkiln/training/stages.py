@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from bitkiln.arithmetic import random
 from bitkiln.arithmetic.formats import Float
 from bitkiln.data import Layout
+from bitkiln.data.limits import MAX_CELLS
 from bitkiln.errors import InputError
 from bitkiln.graph import nodes
 from bitkiln.graph.engine import Feed
@@ -26,6 +27,7 @@ from bitkiln.training.own_rule import own_rule
 from bitkiln.training.specs import MAX_EPOCHS, MAX_STEPS, TrainSpec
 
 MAX_STATE_ELEMENTS = 1 << 28
+MAX_STEP_ELEMENTS = 1 << 30
 _PREDICTION_BATCH = 100
 # Hinton and Salakhutdinov's recipe, whose batch sizes and epochs the DBN paper shares.
 _RBM_DEFAULTS = {"batch": 100, "epochs": 50, "learning_rate": 0.1, "weight_cost": 0.0002}
@@ -114,7 +116,7 @@ def resolved(experiment: Experiment, layout: Layout) -> Experiment:
     else:
         fixed_point = not _is_float(experiment.train.numerics.get("default", "float64"))
         method = "cg" if model.kind == "dbn" and not fixed_point else "sgd"
-        defaults = {"batch": 10, "epochs": 50, "learning_rate": _safe_rate(experiment, layout)}
+        defaults = {"batch": 10, "epochs": 50, **_safe_descent(experiment, layout)}
         if (experiment.train.method or method) == "cg":
             defaults |= {"batch": 1000, "epochs": 30}
         tables["train"] = _filled(experiment.train, layout, defaults | {"method": method})
@@ -164,13 +166,18 @@ def stages(experiment: Experiment, layout: Layout) -> list[Stage]:
     return found
 
 
-def _safe_rate(experiment: Experiment, layout: Layout) -> float:
-    model = experiment.model
+def _safe_descent(experiment: Experiment, layout: Layout) -> dict[str, float]:
+    model, train = experiment.model, experiment.train
     if layout.task == "regression":  # squared error has no saturating softmax to hold it back
-        rate = min(1 / ((layout.features, *model.widths)[-1] + 1), 0.05)
+        last = (layout.features, *model.widths)[-1]
+        rate = min(1 / (last + 1), 0.05)
+        sigmoids = model.widths and model.activation == "sigmoid" and not model.rule
+        if sigmoids and last <= 64 and train.learning_rate is None and train.momentum is None:
+            # At that rate alone, they hardly get past a straight line.
+            return {"learning_rate": 0.03, "momentum": 0.9}
     else:
         rate = 0.05 if model.activation == "relu" else 0.3
-    return rate * (1 - (experiment.train.momentum or 0))
+    return {"learning_rate": rate * (1 - (train.momentum or 0))}
 
 
 def _filled(
@@ -227,6 +234,18 @@ def _check(stage: Stage, table: str) -> None:
             f"The model keeps {elements:,} values; the limit is {MAX_STATE_ELEMENTS:,}. "
             "Use fewer or narrower layers."
         )
+    elements = sum(math.prod(node.shape) for node in graph.all(nodes.Named))
+    if elements > MAX_STEP_ELEMENTS:
+        raise InputError(
+            f"A step works on {elements:,} values; the limit is {MAX_STEP_ELEMENTS:,}. "
+            "Use a smaller batch, or fewer or narrower layers."
+        )
+    inputs = {node.name: rows * node.shape[1] for node in graph.all(nodes.Input)}
+    if (elements := max(inputs.values(), default=0)) > MAX_CELLS:
+        raise InputError(
+            f"The training data of {stage.name} would hold {elements:,} values; the limit is "
+            f"{MAX_CELLS:,}. Lower data.rows, or use narrower layers or fewer classes."
+        )
     wanted = {"prediction": stage.layout.outputs}
     if stage.kind == "rbm":
         wanted = {"reconstruction": stage.layout.features}
@@ -235,3 +254,5 @@ def _check(stage: Stage, table: str) -> None:
             raise InputError(f'The rule must call step.output("{name}", ...) with {width} columns.')
     if not graph.updates:
         raise InputError("The rule updates no state, so it cannot learn. Call weight.update(...).")
+    if "x" not in inputs:
+        raise InputError("The rule never reads step.x, so it cannot learn from the data.")
