@@ -39,7 +39,7 @@ class NativeEngine:
         # A state that is only written still counts its changes, unless it is float.
         self._states = [s for s in graph.all(nodes.State) if s in read or not program.float_format]
         self._coefficients = graph.all(nodes.Coefficient)
-        self._guesses = Guesses()
+        self._guesses = Guesses(state.name for state in self._states)
         self._players: dict[tuple[Type, ...], Player] = {}  # by the types of the data
         self._lock = threading.Lock()  # a plan's memory serves one call at a time
         largest = max(math.prod(kernel.shape) for kernel in self._kernels)

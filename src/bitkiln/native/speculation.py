@@ -5,31 +5,34 @@ generated for the guesses, with a guard on each. A failed guard throws the call'
 that guess, and runs the call again, so a guess decides the speed and never the result.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
 from bitkiln.arithmetic.formats import Fixed
 from bitkiln.arithmetic.interval import Interval
 
-_SHORT_BITS = 15
-_LIKELY_INT_BITS = 2
+_SHORT_BITS = 15  # no guess is narrower, since no lane is
+_LIKELY_INT_BITS = (-1, 2)  # below a half, and below four
 
 
-@dataclass
 class Guesses:
-    """Signals go from a likely range to their format's, and from there to overflowing."""
+    """Signals climb a ladder: likely ranges, then their format's, then overflowing."""
 
-    levels: dict[str, int] = field(default_factory=dict)
-    wide_totals: set[str] = field(default_factory=set)  # kernels whose sums passed 32 bits
+    def __init__(self, states: Iterable[str]) -> None:
+        # A state's values are seen before any code is made, so it can start on the lowest rung.
+        self._rungs = dict.fromkeys(states, 0)
+        self.wide_totals: set[str] = set()  # kernels whose sums passed 32 bits
 
     def interval(self, name: str, chosen: Fixed) -> Interval | None:
         """Where a signal's codes lie before overflow handling; None if anywhere."""
-        reach = (1 << max(_SHORT_BITS, chosen.frac_bits + _LIKELY_INT_BITS)) - 1
-        ladder = [chosen.codes.clamped(Interval(-reach, reach)), chosen.codes, None]
-        return ladder[self.levels.get(name, 0)]
+        rung = self._rungs.get(name, 1)
+        if rung >= len(_LIKELY_INT_BITS):
+            return chosen.codes if rung == len(_LIKELY_INT_BITS) else None
+        reach = (1 << max(_SHORT_BITS, chosen.frac_bits + _LIKELY_INT_BITS[rung])) - 1
+        return chosen.codes.clamped(Interval(-reach, reach))
 
     def admit(self, name: str, chosen: Fixed, seen: Interval) -> bool:
         """Widen a guess until it holds `seen`. True if it did so already."""
-        before = self.levels.get(name, 0)
+        held = True
         while (guess := self.interval(name, chosen)) and seen not in guess:
-            self.levels[name] = self.levels.get(name, 0) + 1
-        return self.levels.get(name, 0) == before
+            self._rungs[name], held = self._rungs.get(name, 1) + 1, False
+        return held
