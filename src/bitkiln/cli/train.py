@@ -150,20 +150,36 @@ def _print_inspection(found: "Inspection") -> None:
                 for c in coefficients
             ]
             print_table(("coefficient", "requested", "realised"), values, 1)
-        print("\nHardware:")
-        _print_nested(stage.hardware, "  ")
+        print()
+        _print_hardware(stage.hardware)
         print()
 
 
-def _print_nested(content: Any, indent: str) -> None:
-    if isinstance(content, list) and content and isinstance(content[0], dict):
-        print_table([indent + key for key in content[0]], (row.values() for row in content), 0)
-    elif isinstance(content, dict):
-        for key, value in content.items():
-            nested = isinstance(value, dict | list)
-            shown = f"{value:.4g}" if isinstance(value, float) else "" if nested else value
-            print(f"{indent}{key.replace('_', ' ')}: {shown}".rstrip())
-            if nested:
-                _print_nested(value, indent + "  ")
-    else:
-        print(f"{indent}{content}")
+def _print_hardware(plan: dict[str, Any] | str) -> None:
+    """Figures first, then whatever has rows as a table."""
+    if isinstance(plan, str):
+        print(f"No hardware: {plan}")
+        return
+
+    def shown(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{key} {shown(item)}" for key, item in value.items())
+        if isinstance(value, list | tuple):
+            return "×".join(map(shown, value))
+        if isinstance(value, int | float):
+            return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+        return str(value)
+
+    tables = []
+    for key, value in plan.items():
+        label = key.replace("_", " ")
+        if isinstance(value, dict) and all(isinstance(row, dict) for row in value.values()):
+            value = [{label: name, **row} for name, row in value.items()]
+        if isinstance(value, list) and all(isinstance(row, dict) for row in value):
+            tables.append(value)
+        else:
+            print(f"{label}: {shown(value)}")
+    for rows in filter(None, tables):
+        print()
+        header = [key.replace("_", " ") for key in rows[0]]
+        print_table(header, ([shown(cell) for cell in row.values()] for row in rows), 1)
