@@ -43,12 +43,9 @@ def paired_difference(values: ArrayLike, baseline: ArrayLike) -> Estimate:
         mean = float(differences.mean()) if differences.size else math.nan
     if len(differences) < 2 or not math.isfinite(mean):
         return Estimate(mean, math.nan, math.nan)
-    reach = float(stdtrit(len(differences) - 1, (1 + LEVEL) / 2)) * standard_error(differences)
+    error = float(differences.std(ddof=1)) / math.sqrt(len(differences))
+    reach = float(stdtrit(len(differences) - 1, (1 + LEVEL) / 2)) * error
     return Estimate(mean, mean - reach, mean + reach)
-
-
-def standard_error(values: ArrayLike) -> float:
-    return float(np.std(np.asarray(values), ddof=1) / math.sqrt(np.size(values)))
 
 
 def median(values: ArrayLike) -> Estimate:

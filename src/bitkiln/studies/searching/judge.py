@@ -13,13 +13,12 @@ from bitkiln.studies.grid import seed_range
 from bitkiln.studies.jobs import FOLDS, Inputs, Setup, Setups
 from bitkiln.studies.runner import Runner
 from bitkiln.studies.searching.space import Choice, Space
-from bitkiln.studies.statistics import standard_error
 from bitkiln.studies.store import CRASHED
 from bitkiln.studies.wording import DEFAULT_TOLERANCE
 from bitkiln.training.experiment import Experiment
 from bitkiln.training.results import StageResult
 
-_MEASUREMENTS = 10
+_MEASUREMENTS = 20
 _AVERAGED = 3  # of the last measurements: one alone is as noisy as the effects sought
 _RELATIVE_TOLERANCE = 0.02
 _ROWS_WANTED = 2000  # validation rows, summed over the seeds
@@ -34,7 +33,10 @@ class Validation:
         self.runner, data = runner, full.inputs.dataset
         self._inputs = Inputs(replace(data, test=None), full.inputs.start)
         self._folded = data.validation is None
-        self._averages = full.classifies or data.task == "regression"
+        self._averages = (
+            full.experiment.model.kind != "rbm" and full.experiment.train.method != "cg"
+        )
+        self._steps = steps
         self._every = max(-(-steps // _MEASUREMENTS), 1)
         self.rows = len(data.validation) if data.validation else len(data.train) // FOLDS
         if not self.rows:
@@ -52,10 +54,15 @@ class Validation:
     def setup(self, experiment: Experiment) -> Setup:
         update = {}
         for name in ("pretrain", "train"):
-            if (table := getattr(experiment, name)).batch:
-                every = self._every if name == "train" and self._averages else 0
-                batch = min(table.batch, self._batch_limit)
-                update[name] = table.model_copy(update={"evaluate_every": every, "batch": batch})
+            if not (table := getattr(experiment, name)).batch:
+                continue
+            changes = {"evaluate_every": 0, "batch": min(table.batch, self._batch_limit)}
+            if name == "train" and self._averages:
+                changes["evaluate_every"] = self._every
+                # Rounding noise shows late, so holding rows out must not shorten the training.
+                if table.rate_schedule != "exponential":
+                    changes |= {"steps": self._steps, "epochs": None}
+            update[name] = table.model_copy(update=changes)
         return Setup(experiment.model_copy(update=update), self._inputs, self._folded)
 
     def errors(self, setups: Sequence[Setup], seeds: Sequence[int]) -> list[list[float]]:
@@ -65,6 +72,13 @@ class Validation:
             for seed, stages in self.runner.store.stages(setup.key, unread).items():
                 self._errors[setup.key, seed] = self._error(stages[-1])
         return [[self._errors[setup.key, seed] for seed in seeds] for setup in setups]
+
+    def standard_error(self, excesses: Sequence[float]) -> float:
+        """More seeds than folds see the same rows again, so they count for no more."""
+        if not all(map(math.isfinite, excesses)):
+            return math.inf
+        independent = min(len(excesses), FOLDS) if self._folded else len(excesses)
+        return float(np.std(excesses, ddof=1)) / math.sqrt(independent)
 
     def _error(self, stage: StageResult) -> float:
         points = [stage.metrics_at(stage.kept_step)]
@@ -96,14 +110,11 @@ class Trial:
     excesses: list[float] = field(default_factory=list)
     passed: bool = False
     fresh: bool = False
+    error: float = math.inf
 
     @property
     def excess(self) -> float:
         return float(np.mean(self.excesses)) if self.excesses else math.inf
-
-    @property
-    def error(self) -> float:
-        return standard_error(self.excesses) if math.isfinite(self.excess) else math.inf
 
 
 class Standard(NamedTuple):
@@ -173,11 +184,12 @@ class Judge:
                 trial.excesses = [
                     a - b if math.isfinite(b) else 0.0 for a, b in zip(own, floats, strict=True)
                 ]
+                trial.error = self._validation.standard_error(trial.excesses)
                 doubt = self._scatter / math.sqrt(len(seeds))
                 safe = trial.excess + (standard.caution + _CLEARLY) * max(trial.error, doubt)
                 if last and math.isfinite(trial.excess):
                     trial.passed = trial.excess + standard.caution * trial.error <= standard.limit
-                elif safe <= standard.limit and not fresh:
+                elif safe <= standard.limit and not fresh and 2 * count >= len(standard.seeds):
                     trial.passed = True
                 elif trial.excess - _CLEARLY * doubt <= standard.limit:
                     undecided.append(trial)

@@ -123,14 +123,16 @@ class Search:
         within = f"within {self.units.gap(self.tolerance, '')} of float"
         if not self.confirmed:
             return f"No formats were confirmed {within}"
-        return f"{self.weight_bits}-bit weights train {within}"
+        missed = self.test_difference.value > self.tolerance
+        only = " on the validation rows, but not on the test rows" * missed
+        return f"{self.weight_bits}-bit weights train {within}{only}"
 
     @property
     def answer(self) -> str:
         """The result in a few sentences."""
         if not self.confirmed:
             return f"{self.headline}. Raise --tolerance, or search.seeds if the runs are noisy."
-        text, units = f"{self.headline} on validation data.", self.units
+        text, units = f"{self.headline}.", self.units
         if errors := self.errors("fixed"):
             gap = self.test_difference
             text += (

@@ -21,8 +21,8 @@ from bitkiln.training.stages import Stage
 _KEPT_SETTINGS = {"sigmoid_table_size", "softmax_table_bits", "random_bits", "coefficient_bits"}
 _SPARE_FORMAT = "Q6.13"  # for a signal that training never computes
 _FEWEST_INT_BITS = -24
-
-Range = tuple[float, float]
+# A probability must be able to round up to 1, or its error never ends and the weights run away.
+_HEADROOM = 1.01
 
 
 class Slot(NamedTuple):
@@ -122,9 +122,8 @@ class Space:
             peers = self.groups[slot.group] if self._shared_points else [slot]
             signed = any(peer.low < 0 for peer in peers)
             peak = max(max(peer.high, -peer.low) for peer in peers)
-            # A peak of exactly 1 is left to saturate, which costs a step and saves a bit.
-            int_bits = max(math.ceil(math.log2(peak)) if peak > 1e-200 else 0, _FEWEST_INT_BITS)
-            int_bits = min(int_bits + signed, MAX_BITS)
+            int_bits = math.frexp(peak * _HEADROOM)[1] if peak > 1e-200 else 0
+            int_bits = min(max(int_bits + signed, _FEWEST_INT_BITS), MAX_BITS)
             width = min(max(widths[slot.group], 1 + signed), MAX_BITS)
             formats.append((slot, Fixed(int_bits, width - int_bits, signed)))
         return Choice(tuple(formats), rounding, sigmoid)

@@ -98,8 +98,11 @@ class Strategy:
         targets: dict[str, list[Slot]] = {f"each {g}": s for g, s in self._space.groups.items()}
         if self._spec.cost == "bits":  # in a device, layers share an array as wide as the widest
             targets |= {slot.label: [slot] for slot in self._space.slots}
+        # Rare extremes may saturate, but every format keeps half of the range that was seen.
+        first = zip(choice.formats, self._path[0].formats, strict=True)
+        whole = {slot for (slot, now), (_, old) in first if now.int_bits == old.int_bits}
         for name, slots in targets.items():
-            yield f"{name}: one integer bit less", choice.changed(slots, int_bits=-1)
+            yield f"{name}: one integer bit less", choice.changed(whole & {*slots}, int_bits=-1)
             yield f"{name}: one fraction bit less", choice.changed(slots, frac_bits=-1)
 
     def _simplify(self) -> None:
