@@ -30,7 +30,7 @@ def webassembly(package: str, function: str, arguments: Sequence[str], folder: P
     """Run a YoWASP tool. It sees `folder`, by relative paths, but not the temporary folder."""
     # The package announces on stderr that it must compile itself first; pass that on at once.
     code = f"import sys, {package} as tool; sys.exit(tool.{function}(sys.argv[1:]))"
-    command = [sys.executable, "-I", "-c", code, *arguments]
+    command = [sys.executable, "-P", "-c", code, *arguments]
     with subprocess.Popen(
         command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT, text=True, errors="replace",

@@ -44,6 +44,7 @@ class Control:
         )
         self.receive, self.send = Stream.named("receive"), Stream.named("send")
         self.reading, self.filling = Signal(name="reading"), Signal(name="filling")
+        self._full = Signal(2, name="full")
         self._command, self._count = Signal(3, name="command"), Signal(_WORD, name="count")
         self._remaining, self._step = Signal(_WORD, name="remaining"), Signal(_WORD, name="step")
 
@@ -52,7 +53,8 @@ class Control:
     ) -> None:
         m, settings, registers = submodule(parent, "control"), self.settings, self._registers
         begins = self._writes(m)
-        self._sequence(m, begins)
+        self._take_input(m, begins)
+        self._run_passes(m, begins)
         strayed = Signal(name="strayed")
         m.d.sync += strayed.eq((strayed | range_error) & ~begins[Command.CLEAR])
         values: dict[int, Any] = {
@@ -99,30 +101,27 @@ class Control:
                 m.d.comb += write.accepted.eq(1)
         return begins
 
-    def _sequence(self, m: Module, begins: Mapping[Command, Any]) -> None:
-        line, streams = self._design.timeline, self._design.transfers
-        command, remaining, now = self._command, self._remaining, self.settings.now
-        training = wire(m, "training", command == Command.TRAIN)
-        predicting = wire(m, "predicting", command == Command.PREDICT)
-        loading = wire(m, "loading", command == Command.LOAD_STATE)
-        receiving, running = Signal(name="receiving"), Signal(name="running")
-        full, awaited = Signal(2, name="full"), Signal(_WORD, name="awaited")
+    def _take_input(self, m: Module, begins: Mapping[Command, Any]) -> None:
+        """Begin the commands that take words, and fill each input buffer as it comes free."""
+        kinds = Command.LOAD_STATE, Command.TRAIN, Command.PREDICT
+        receiving, awaited = Signal(name="receiving"), Signal(_WORD, name="awaited")
         anything = flag(m, "count_positive", self._count != 0)
-
-        for kind, transfer in zip(
-            (Command.LOAD_STATE, Command.TRAIN, Command.PREDICT), streams.incoming, strict=True
-        ):
+        for kind, transfer in zip(kinds, self._design.transfers.incoming, strict=True):
             batched = kind != Command.LOAD_STATE
             with m.If(begins[kind] & (anything if batched else 1)):
-                m.d.sync += [command.eq(kind), receiving.eq(bool(transfer.tensors))]
-                m.d.sync += [self.reading.eq(0), self.filling.eq(0)]
-                m.d.sync += [awaited.eq(self._count if batched else 1)]
-                m.d.sync += remaining.eq(self._count if batched else 0)
-        incoming = [begins[Command.LOAD_STATE], begins[Command.TRAIN], begins[Command.PREDICT]]
+                m.d.sync += [
+                    self._command.eq(kind),
+                    receiving.eq(bool(transfer.tensors)),
+                    self.reading.eq(0),
+                    self.filling.eq(0),
+                    awaited.eq(self._count if batched else 1),
+                    self._remaining.eq(self._count if batched else 0),
+                ]
+        target_full = self._full.bit_select(self.filling, 1)
         m.d.comb += [
-            self.receive.start.eq(any_of(incoming)),
-            self.receive.transfer.eq(one_of([(begun, n) for n, begun in enumerate(incoming)])),
-            self._pins["s_axis_tready"].eq(receiving & ~full.bit_select(self.filling, 1)),
+            self.receive.start.eq(any_of([begins[kind] for kind in kinds])),
+            self.receive.transfer.eq(one_of([(begins[kind], n) for n, kind in enumerate(kinds)])),
+            self._pins["s_axis_tready"].eq(receiving & ~target_full),
         ]
         # The count lags by a cycle to keep 32 enables off the handshake's path.
         received = flag(m, "received", self.receive.done)
@@ -130,28 +129,32 @@ class Control:
             m.d.sync += awaited.eq(awaited - 1)
         with m.If(self.receive.done):
             m.d.sync += receiving.eq(awaited != Mux(received, 2, 1))
-            with m.If(loading):
-                m.d.sync += command.eq(0)
+            with m.If(self._command == Command.LOAD_STATE):
+                m.d.sync += self._command.eq(0)
             with m.Else():
-                m.d.sync += [full.bit_select(self.filling, 1).eq(1), self.filling.eq(~self.filling)]
+                m.d.sync += [target_full.eq(1), self.filling.eq(~self.filling)]
 
+    def _run_passes(self, m: Module, begins: Mapping[Command, Any]) -> None:
+        """Count through the schedule once for each batch, and send what a command gives."""
+        line, streams, now = self._design.timeline, self._design.transfers, self.settings.now
+        training = wire(m, "training", self._command == Command.TRAIN)
+        predicting = wire(m, "predicting", self._command == Command.PREDICT)
+        running, source_full = Signal(name="running"), self._full.bit_select(self.reading, 1)
         has_input = Mux(training, bool(streams.batch.tensors), bool(streams.query.tensors))
-        present = full.bit_select(self.reading, 1) | ~has_input
         ends = [now == cycles.stop - 2 for cycles in (line.training, line.prediction) if cycles]
         ending = flag(m, "ending", any_of(ends))
         with m.If(ending):
-            m.d.sync += [now.eq(0), full.bit_select(self.reading, 1).eq(0)]
-            m.d.sync += self.reading.eq(~self.reading)
+            m.d.sync += [now.eq(0), source_full.eq(0), self.reading.eq(~self.reading)]
         with m.Elif(now != 0):
             m.d.sync += now.eq(now + 1)
-        with m.Elif((training | predicting) & present & ~running):
-            m.d.sync += [now.eq(Mux(training, line.training.start, line.prediction.start))]
+        with m.Elif((training | predicting) & (source_full | ~has_input) & ~running):
+            m.d.sync += now.eq(Mux(training, line.training.start, line.prediction.start))
             m.d.sync += running.eq(1)
 
         m.d.comb += self.send.start.eq(begins[Command.READ_STATE] | ending & predicting)
         m.d.comb += self.send.transfer.eq(predicting)
         with m.If(begins[Command.READ_STATE]):
-            m.d.sync += [command.eq(Command.READ_STATE)]
+            m.d.sync += self._command.eq(Command.READ_STATE)
         stepped, sent = wire(m, "stepped", ending & training), flag(m, "sent", self.send.done)
         m.d.sync += self._pins["step_done"].eq(stepped)
         with m.If(stepped):
@@ -162,9 +165,9 @@ class Control:
         with m.Elif(ending):
             m.d.sync += self.settings.step.eq(self.settings.step + 1)
         with m.If(stepped | sent & predicting):
-            m.d.sync += [running.eq(0), remaining.eq(remaining - 1)]
-        with m.If((stepped | sent) & flag(m, "last_batch", remaining[1:] == 0)):
-            m.d.sync += command.eq(0)
+            m.d.sync += [running.eq(0), self._remaining.eq(self._remaining - 1)]
+        with m.If((stepped | sent) & flag(m, "last_batch", self._remaining[1:] == 0)):
+            m.d.sync += self._command.eq(0)
 
 
 def _counter(m: Module, name: str, amount: Any, clear: Any) -> Any:
