@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import bitkiln
+from bitkiln.data import DataSpec, load
 from bitkiln.graph.engine import Feed
 from bitkiln.graph.numerics import Numerics
 from bitkiln.graph.program import bind
@@ -144,6 +145,14 @@ def test_a_failed_run_says_why(settings, status, cause):
     run = bitkiln.train("digits-v0", overrides={"train.epochs": 5} | settings)
     assert run.status == status
     assert cause in run.diagnosis
+
+
+def test_data_that_does_not_fit_its_format_is_reported():
+    run = bitkiln.train("digits-v0", overrides={"train.epochs": 3, "numerics.input": "UQ0.4"})
+    x = next(signal for signal in run.stages[0].signals if signal.name == "x")
+    brightest = load(DataSpec(source="digits")).train.features == 16
+    assert (x.low, x.high, x.overflows) == (0, 1, brightest.sum())
+    assert "x overflowed UQ0.4" in run.diagnosis
 
 
 @needs_mnist

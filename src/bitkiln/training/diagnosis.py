@@ -95,7 +95,7 @@ def _overflow_cause(stage: Stage, signals: tuple[SignalReport, ...]) -> str:
         return ""
     chosen = stage.program.formats[worst.name]
     assert isinstance(chosen, Fixed)
-    remedy = f"it needs {worst.int_bits_needed} integer bits"
+    remedy = f"it needs {worst.int_bits_needed - (not chosen.signed)} integer bits"
     if worst.low < 0 and not chosen.signed:
         remedy = "it needs a signed format"
     elif chosen.overflow in ("wrap", "zero"):

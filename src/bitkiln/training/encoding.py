@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bitkiln.arithmetic.formats import Float, Format
+from bitkiln.arithmetic.formats import Fixed, Float, Format
 from bitkiln.data import Dataset, Split
+from bitkiln.graph.engine import Observed
 from bitkiln.graph.program import Arrays, Program
 
 _CHUNK_ELEMENTS = 1 << 15  # temporaries stay in cache
@@ -34,13 +35,13 @@ def _by_chunks(rows: Rows, convert: Callable[[Rows], Rows], dtype: np.dtype[Any]
     size = max(_CHUNK_ELEMENTS // rows.shape[1], 1)
     for start in range(0, len(rows), size):
         chunk = convert(rows[start : start + size])
-        if dtype is None and not holds(codes.dtype, chunk):
-            codes = codes.astype(np.int32 if holds(np.dtype(np.int32), chunk) else np.int64)
+        if dtype is None and not _holds(codes.dtype, chunk):
+            codes = codes.astype(np.int32 if _holds(np.dtype(np.int32), chunk) else np.int64)
         codes[start : start + size] = chunk
     return codes
 
 
-def holds(dtype: np.dtype[Any], values: Rows) -> bool:
+def _holds(dtype: np.dtype[Any], values: Rows) -> bool:
     return bool(np.iinfo(dtype).min <= values.min() and values.max() <= np.iinfo(dtype).max)
 
 
@@ -54,3 +55,26 @@ def encode_targets(program: Program, dataset: Dataset, split: Split) -> Arrays:
     one_hot = np.zeros((len(split), dataset.layout.outputs), dtype)
     one_hot[np.arange(len(split)), split.targets] = 1
     return {"y": one_hot}
+
+
+def observe_data(program: Program, dataset: Dataset) -> dict[str, Observed]:
+    """The range of the training data, and how many of its values do not fit their format."""
+    train, found = dataset.train, {}
+    for name, raw, scaling in (
+        ("x", train.features, dataset.scaling),
+        ("y", train.targets, dataset.target_scaling),
+    ):
+        if raw is None or scaling is None or name not in program.formats:
+            continue
+        ends, chosen = scaling.apply([raw.min(axis=0), raw.max(axis=0)]), program.formats[name]
+        overflows = 0
+        if isinstance(chosen, Fixed) and _misfits(ends, chosen):
+            chunks = np.array_split(raw, -(-raw.size // _CHUNK_ELEMENTS))
+            overflows = sum(_misfits(scaling.apply(chunk), chosen) for chunk in chunks)
+        found[name] = Observed(float(ends.min()), float(ends.max()), overflows)
+    return found
+
+
+def _misfits(values: Rows, chosen: Fixed) -> int:
+    """Rounding moves a value by less than a step; only overflow moves it further."""
+    return int((np.abs(chosen.deterministic.quantize(values) - values) >= chosen.step).sum())

@@ -1,4 +1,4 @@
-"""The host's side of training: epochs, curves, early stopping, and stacking one stage on another."""
+"""The host's side of training: epochs, curves, early stopping, and the stacking of stages."""
 
 import math
 import time
@@ -11,7 +11,7 @@ from bitkiln.data import Dataset
 from bitkiln.graph.engine import Engine, merged
 from bitkiln.graph.program import Arrays
 from bitkiln.training.conjugate import ConjugateGradient
-from bitkiln.training.encoding import Rows, encode_rows, encode_targets
+from bitkiln.training.encoding import Rows, encode_rows, encode_targets, observe_data
 from bitkiln.training.engines import EngineName, make_engine
 from bitkiln.training.evaluation import Evaluator, Sample
 from bitkiln.training.experiment import Experiment
@@ -84,7 +84,9 @@ class Trainer:
             else make_engine(stage.program.training(), self.engine, self.threads)
         )
         if not history[number].curve:
-            first = replace(history[number], trivial_loss=evaluate.trivial_loss())
+            reads_data = stage.kind != "rbm" or number == 0
+            seen = observe_data(stage.program, self.dataset) if reads_data else {}
+            first = replace(history[number], observed=seen, trivial_loss=evaluate.trivial_loss())
             history[number] = _measured(stage, first, evaluate)
         slice_steps = 1
         while not (now := history[number]).finished:
