@@ -142,8 +142,8 @@ def test_stored_bits_follow_the_parameters():
 def test_device_cost_steps_up_past_one_dsp():
     spec = bitkiln.load_experiment(SMALL | {"hardware": {"device": "xc7z020", "lanes": [10, 8]}})
     price = costs.DeviceCost(programs(default="Q6.10"), spec.hardware)
-    cost = {n: price(programs(default="Q6.12", weight=f"Q6.{n - 6}")) for n in range(22, 29)}
-    assert max(range(23, 29), key=lambda n: cost[n] - cost[n - 1]) == 26
+    cost = {n: price(programs(default="Q6.12", weight=f"Q6.{n - 6}")) for n in (24, 25, 26)}
+    assert cost[26] - cost[25] > 4 * (cost[25] - cost[24]) > 0
 
 
 def test_a_search_by_device_cost_lowers_it():

@@ -33,6 +33,15 @@ def test_each_row_is_the_run_that_train_gives(small):
     assert last["test_error"].to_list() == run.curves["test_error"].to_list()
 
 
+def test_long_runs_get_sparse_curves_and_the_same_weights(small):
+    longer = {"train.epochs": 30, "sweep": {"seeds": 1, "baseline": "none"}}
+    done = sweep(small, longer)
+    assert done.curves["epoch"].to_list() == list(range(0, 31, 3))
+    assert (
+        done.results["weights_sha256"][0] == bitkiln.train(small, overrides=longer).weights_sha256
+    )
+
+
 def test_tables_on_disk_hold_the_paired_statistics(small):
     folder = sweep(small).folder
     runs = pl.read_parquet(folder / "results.parquet").filter(**{"numerics.default": "Q6.3"})

@@ -24,7 +24,10 @@ def stored_bits(programs: Sequence[Program]) -> int:
         for node in graph.nodes:
             if node in kept and isinstance(node, nodes.Named):
                 total += math.prod(node.shape) * program.formats[node.name].bits
-            if isinstance(table := program.approximations.get(node), Table):
+        for node in graph.all(nodes.Apply):
+            # The exact sigmoid is an ideal to compare with, not a table that anyone would store.
+            ideal = node.function == "sigmoid" and program.numerics.sigmoid == "exact"
+            if isinstance(table := program.approximations.get(node), Table) and not ideal:
                 total += len(table.entries) * table.interval.bits
     return total
 

@@ -13,10 +13,11 @@ from bitkiln.studies.folder import Place, open_store, study_folder, to_csv, writ
 from bitkiln.studies.jobs import Setup, load_study
 from bitkiln.studies.runner import Runner, check_workers
 from bitkiln.studies.sweep_results import Configuration, Sweep
-from bitkiln.training.experiment import ExperimentSource, Overrides
+from bitkiln.training.experiment import ExperimentSource, Overrides, load_experiment
 from bitkiln.training.run import ProgressCallback
 from bitkiln.training.stages import Stage
 
+_CURVE_POINTS = 10
 _MOST_PLANS = 100  # a larger grid gets hardware figures only if they are what it is about
 
 
@@ -43,7 +44,8 @@ def sweep(
     planned = bool(small or compare or _axis_setting(axes, ("hardware",)))
     setups: dict[str, Setup] = {}
     found = []
-    for labels, setup, stages in grid.configurations(loaded, data):
+    for labels, prepared, stages in grid.configurations(loaded, data):
+        setup = prepared if compare else _with_sparse_curve(prepared, stages[-1])
         twin = None if spec.baseline == "none" else setup.in_float(spec.baseline)
         setups |= {each.key: each for each in (setup, twin) if each}
         figures = _figures(stages, setup.experiment.hardware if planned else None)
@@ -75,6 +77,15 @@ def sweep(
     files = {f"{name}.csv": to_csv(table) for name, table in tables.items() if table is not None}
     write_own(folder, {**files, "results.parquet": parquet.getvalue()})
     return result
+
+
+def _with_sparse_curve(setup: Setup, stage: Stage) -> Setup:
+    """Measuring after every epoch takes a quarter of a small run's time."""
+    epochs = math.ceil(stage.steps / stage.steps_per_epoch / _CURVE_POINTS)
+    if stage.settings.evaluate_every is not None or epochs <= 1:
+        return setup
+    changes = {"train.evaluate_every": epochs * stage.steps_per_epoch}
+    return replace(setup, experiment=load_experiment(setup.experiment, changes))
 
 
 def _figures(stages: list[Stage], hardware: HardwareSpec | None) -> dict[str, Any]:

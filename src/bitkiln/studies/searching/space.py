@@ -52,6 +52,13 @@ class Choice:
     rounding: Rounding
     sigmoid: str
 
+    def no_better_than(self, other: Choice) -> bool:
+        """Whether it is the same but for less range or less precision."""
+        return (self.rounding, self.sigmoid) == (other.rounding, other.sigmoid) and all(
+            mine.int_bits <= theirs.int_bits and mine.frac_bits <= theirs.frac_bits
+            for (_, mine), (_, theirs) in zip(self.formats, other.formats, strict=True)
+        )
+
     def changed(self, slots: Iterable[Slot], int_bits: int = 0, frac_bits: int = 0) -> Choice:
         """With these many bits more in each of the slots that can take the change."""
         chosen = set(slots)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from bitkiln.arithmetic.formats import MAX_BITS
 from bitkiln.studies.searching.judge import Judge, Trial
@@ -27,7 +28,8 @@ class Strategy:
                 break
         else:
             return trial
-        self._path.append(self._combine(self._cliffs(width), wide))
+        minor = self._minor_groups()
+        self._path.append(self._combine(self._cliffs(width, minor), minor, wide))
         self._refine(self._spec.refinements)
         self._simplify()
         return self._confirm(wide)
@@ -35,19 +37,26 @@ class Strategy:
     def _at(self, widths: dict[str, int]) -> Choice:
         return self._space.choice(widths, self._spec.roundings[0], self._spec.sigmoids[0])
 
-    def _cliffs(self, wide: int) -> dict[str, int]:
+    def _minor_groups(self) -> set[str]:
+        usual = self._at(dict.fromkeys(self._space.groups, 8))
+        ceiling = self._judge.cost(usual) * (1 + _MINOR)
+        return {
+            group
+            for group, slots in self._space.groups.items()
+            if self._judge.cost(usual.changed(slots, frac_bits=1)) < ceiling
+        }
+
+    def _cliffs(self, wide: int, minor: set[str]) -> dict[str, int]:
         """Bisect each role's width while the others stay wide. All roles run side by side."""
-        enough = dict.fromkeys(self._space.groups, wide)
-        too_few = dict.fromkeys(enough, 1)
+        start = dict.fromkeys(self._space.groups, wide)
+        enough, too_few = dict(start), dict.fromkeys(start, 1)
         while middles := {
             group: (too_few[group] + enough[group]) // 2
             for group in enough
-            if enough[group] - too_few[group] > 1
+            if enough[group] - too_few[group] > 1 + (group in minor)
         }:
             probes = {
-                f"only {group} at {width} bits": self._at(
-                    dict.fromkeys(enough, wide) | {group: width}
-                )
+                f"only {group} at {width} bits": self._at(start | {group: width})
                 for group, width in middles.items()
             }
             trials = self._judge.race(probes, self._judge.harmless)
@@ -55,49 +64,54 @@ class Strategy:
                 (enough if trial.passed else too_few)[group] = width
         return enough
 
-    def _combine(self, widths: dict[str, int], wide: Choice) -> Choice:
-        """Damage adds up, so widen again: first where a bit costs least."""
-        choice = self._at(widths)
-        cost = self._judge.cost(choice)
-        minor = [
-            slot
-            for slots in self._space.groups.values()
-            if self._judge.cost(choice.changed(slots, frac_bits=1)) < cost * (1 + _MINOR)
-            for slot in slots
-        ]
-        choice = choice.changed(minor, frac_bits=1)
-        change = "every role at its narrowest"
-        while self._judge.cost(choice) < self._judge.cost(wide):
+    def _combine(self, widths: dict[str, int], minor: set[str], wide: Choice) -> Choice:
+        """Damage adds up, so minor roles get a bit to spare, and all may have to widen again."""
+        widths = {group: width + (group in minor) for group, width in widths.items()}
+        change, widening = "every role at its narrowest", set(widths) - minor
+        while self._judge.cost(choice := self._at(widths)) < self._judge.cost(wide):
             if self._judge.test(change, choice, self._judge.acceptable).passed:
                 return choice
-            change, choice = "a bit more everywhere", choice.changed(self._space.slots, frac_bits=1)
+            change = "a bit more everywhere"
+            if widening and widening != set(widths):
+                change = f"a bit more for {' and '.join(sorted(widening))}"
+            widths = {g: width + (g in (widening or widths)) for g, width in widths.items()}
+            widening = set()
         return wide
 
     def _refine(self, budget: int) -> None:
         """Take bits from roles and layers, the largest saving first, while accuracy holds."""
         failed: set[str] = set()
         for _ in range(budget):
-            now = self._path[-1]
-            moves = {name: c for name, c in self._narrower(now) if name not in failed}
-            change = min(moves, key=lambda name: self._judge.cost(moves[name]), default=None)
-            ceiling = self._judge.cost(now) * (1 - _WORTHWHILE)
-            if change is None or self._judge.cost(moves[change]) > ceiling:
+            now, cost = self._path[-1], self._judge.cost
+            hopeless = [t.choice for t in self._judge.trials if t.excess > self._judge.tolerance]
+            moves = {
+                name: move
+                for name, move in self._narrower(now)
+                if name not in failed and not any(map(move.no_better_than, hopeless))
+            }
+            savings = {name: cost(now) - cost(move) for name, move in moves.items()}
+            change = max(savings, key=savings.__getitem__, default=None)
+            if change is None or savings[change] < _WORTHWHILE * cost(now):
                 return
             if not self._accept(change, moves[change]):
-                failed.add(change)
-                # A layer that makes up most of a role has had its try, and so has the same choice.
-                share = self._judge.cost(now) - self._judge.cost(moves[change])
+                # A layer that makes up nearly all of its role has had its try too.
                 failed |= {
                     name
                     for name, move in moves.items()
-                    if _within(now, move, moves[change])
-                    and self._judge.cost(now) - self._judge.cost(move) > 0.85 * share
+                    if moves[change].no_better_than(move) and savings[name] > 0.85 * savings[change]
                 }
+
+    @cached_property
+    def _large_slots(self) -> list[Slot]:
+        """Those that could ever be worth a trial. Pricing the rest again and again takes long."""
+        first, cost = self._path[0], self._judge.cost
+        least = cost(first) * (1 + _WORTHWHILE / 3)
+        return [s for s in self._space.slots if cost(first.changed([s], frac_bits=1)) > least]
 
     def _narrower(self, choice: Choice) -> Iterator[tuple[str, Choice]]:
         targets: dict[str, list[Slot]] = {f"each {g}": s for g, s in self._space.groups.items()}
         if self._spec.cost == "bits":  # in a device, layers share an array as wide as the widest
-            targets |= {slot.label: [slot] for slot in self._space.slots}
+            targets |= {slot.label: [slot] for slot in self._large_slots}
         # Rare extremes may saturate, but every format keeps half of the range that was seen.
         first = zip(choice.formats, self._path[0].formats, strict=True)
         whole = {slot for (slot, now), (_, old) in first if now.int_bits == old.int_bits}
@@ -138,9 +152,3 @@ class Strategy:
             if trial.passed:
                 break
         return trial
-
-
-def _within(start: Choice, part: Choice, whole: Choice) -> bool:
-    """Whether every change from `start` to `part` is also made in `whole`."""
-    formats = zip(start.formats, part.formats, whole.formats, strict=True)
-    return all(mine in (old, theirs) for old, mine, theirs in formats)
