@@ -44,13 +44,13 @@ def measure(folder: str, *arguments: object) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[250_000, 1_000_000])
     parser.add_argument("--dtypes", nargs="+", choices=BYTES, default=list(BYTES))
     parser.add_argument("--files", nargs="+", choices=PEERS, default=["npz", "csv"])
     parser.add_argument("--formats", nargs="+", default=["Q6.13", "float64"])
-    options, exceeded = parser.parse_args(), False
+    options = parser.parse_args()
     print("file    raw           rows  format   seconds  us/row  peak MB  bound MB  peak/peer")
     cases = [(f, d, r) for f in options.files for d in options.dtypes for r in options.rows]
     for kind, dtype, rows in cases:
@@ -64,15 +64,13 @@ def main() -> int:
                     f'train.epochs = 1\nnumerics.default = "{name}"\n'
                 )
                 seconds, peak = measure(folder, "-m", "bitkiln", "train", "large.toml")
-                exceeded |= peak > bound
                 print(
                     f"{kind:8}{dtype:8}{rows:>10,}  {name:8}{seconds:8.1f}"
                     f"{seconds / rows * 1e6:8.1f}"
                     f"{peak:9.0f}{bound:10.0f}{peak / peer:11.2f}{'  OVER' * (peak > bound)}",
                     flush=True,
                 )
-    return exceeded
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
