@@ -184,3 +184,17 @@ def test_dask_workers_need_no_files(cluster, small):
     Path("rows.csv").unlink()
     remote = bitkiln.sweep(loaded, data=data, out="out", scheduler=cluster.scheduler_address)
     assert outcome(remote) == outcome(serial)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workers": -1}, "Use 1 to 1024"),
+        ({"workers": 2, "scheduler": "tcp://127.0.0.1:port"}, "Use one"),
+        ({"scheduler": "tcp://127.0.0.1:port"}, "No Dask scheduler answers"),
+    ],
+)
+def test_impossible_workers_are_refused(small, options, message):
+    pytest.importorskip("distributed")
+    with pytest.raises(InputError, match=message):
+        bitkiln.sweep(small, **options)

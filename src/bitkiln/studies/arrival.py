@@ -136,13 +136,15 @@ def verdict(comparison: pl.DataFrame, axis: str, axes: Sequence[str]) -> str:
         return f"With {axis} = {reference}, most runs reach none of the accuracies."
     base = max(reached, key=lambda row: row["accuracy"])
     setting = [describe(rest)] * bool(rest) + ["each rule's rate tuned"] * (rates != "equal")
+    rows = [row for row in rows if row["accuracy"] == base["accuracy"]]
+    first = min(rows, key=lambda row: row["steps"])
     parts = [
-        f"To reach {base['accuracy'] * 100:g}% accuracy"
-        f"{' with ' * bool(setting)}{' and '.join(setting)}, "
-        f"{axis} = {reference} takes {base['steps']:,.0f} steps."
+        f"“{first[axis]}” reaches {base['accuracy'] * 100:g}% accuracy in the fewest steps"
+        f"{', with ' * bool(setting)}{' and '.join(setting)}.",
+        f"The reference, {axis} = {reference}, takes a median of {base['steps']:,.0f}.",
     ]
     for row in rows:
-        if row["accuracy"] != base["accuracy"] or row is base:
+        if row is base:
             continue
         if math.isinf(row["steps"]):
             parts.append(f"“{row[axis]}” arrives in {row['arrived']} of {row['runs']} runs.")

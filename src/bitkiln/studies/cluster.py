@@ -27,10 +27,11 @@ class Cluster:
         self._address = address
         self._sent: dict[Inputs, Any] = {}
         try:
+            self._dask.comm.get_address_host_port(address)  # a client would hang on a malformed one
             self._client = self._dask.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )
-        except (OSError, ValueError):
+        except (OSError, ValueError, RuntimeError):
             raise InputError(
                 f"No Dask scheduler answers at {address}. Give its address, as tcp://HOST:8786."
             ) from None

@@ -66,7 +66,7 @@ def comparisons(sweep: Sweep) -> list[Table]:
                 f"{row['arrived']} of {row['runs']}",
                 shown(row, "steps", ",.0f", "never"),
                 shown(row, "step_speedup", ".2f"),
-                shown(row, "seconds", ",.1f", "never"),
+                shown(row, "seconds", ",.2f", "never"),
                 shown(row, "time_speedup", ".2f"),
             ]
             for row in frame.to_dicts()

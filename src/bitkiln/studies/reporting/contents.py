@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-import polars as pl
-
 from bitkiln.data import Layout
 from bitkiln.errors import InputError
 from bitkiln.graph.program import Program
@@ -109,14 +107,14 @@ def _comparison(sweep: Sweep) -> Iterator[Section]:
     for frame, table in reversed(list(zip(frames, tables.comparisons(sweep), strict=True))):
         tuned = frame["rates"][0] != "equal"
         axes = [axis for axis in sweep.axes if not (tuned and axis == arrival.RATE)]
-        groups: dict[str, pl.DataFrame] = {
-            ", ".join(map(_label, axes, labels)): rows
-            for labels, rows in list(frame.group_by(axes, maintain_order=True))[:18]
-        }
+        parts = frame.partition_by(axes, as_dict=True)
+        order = (tuple(each.labels[axis] for axis in axes) for each in sweep.configurations)
+        shown = [labels for labels in dict.fromkeys(order) if labels in parts][:_MOST_LINES]
+        groups = {", ".join(map(_label, axes, labels)): parts[labels] for labels in shown}
         text = (
             f"Speed-ups are against {sweep.compare} = {frame[sweep.compare or ''][0]}, with 95% "
             "intervals. A run that never arrives counts as infinitely slow."
-        )
+        ) + _left_out(len(shown), len(parts), "the first")
         name, draw = "arrival" + "-tuned" * tuned, partial(training_figures.arrivals, groups)
         yield Section(name, table.title, text, draw, details=[table._replace(title="The figures")])
 

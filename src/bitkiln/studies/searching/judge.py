@@ -146,8 +146,7 @@ class Judge:
         sampling = math.sqrt(max(float_error, 0.01) / validation.rows)
         self._scatter = sampling / 2 if classifies else tolerance / 2
         seeds = validation.seeds
-        self.plausible = Standard(tolerance, 0, seeds)
-        self.harmless = Standard(tolerance / 2, 0, seeds[: max(len(seeds) // 2, 2)])
+        self.plausible = Standard(tolerance, 0, seeds[: max(len(seeds) // 2, 4)])
         self.acceptable = Standard(tolerance, 1, seeds)
         self.confirmed = Standard(tolerance, 1, validation.fresh_seeds)
 

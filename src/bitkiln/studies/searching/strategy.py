@@ -11,6 +11,7 @@ from bitkiln.studies.searching.space import Choice, Slot, Space
 _WIDE = (16, 24, MAX_BITS)
 _MINOR = 0.015  # a role is minor if a bit of it is less than this share of the cost
 _WORTHWHILE = 0.01  # a smaller saving is not worth the risk that noise lets damage through
+_MOST_DOUBT = 3  # bits; a wide signal costs multipliers even where it costs little memory
 _RETREATS = 6
 
 
@@ -28,8 +29,9 @@ class Strategy:
                 break
         else:
             return trial
-        minor = self._minor_groups()
-        self._path.append(self._combine(self._cliffs(width, minor), minor, wide))
+        shares = self._shares()
+        minor = {group for group, share in shares.items() if share < _MINOR}
+        self._path.append(self._combine(self._cliffs(width, shares), minor, wide))
         self._refine(self._spec.refinements)
         self._simplify()
         return self._confirm(wide)
@@ -37,32 +39,38 @@ class Strategy:
     def _at(self, widths: dict[str, int]) -> Choice:
         return self._space.choice(widths, self._spec.roundings[0], self._spec.sigmoids[0])
 
-    def _minor_groups(self) -> set[str]:
-        usual = self._at(dict.fromkeys(self._space.groups, 8))
-        ceiling = self._judge.cost(usual) * (1 + _MINOR)
+    def _shares(self) -> dict[str, float]:
+        """What one bit of each role adds to a typical cost."""
+        usual, cost = self._at(dict.fromkeys(self._space.groups, 8)), self._judge.cost
         return {
-            group
+            group: cost(usual.changed(slots, frac_bits=1)) / cost(usual) - 1
             for group, slots in self._space.groups.items()
-            if self._judge.cost(usual.changed(slots, frac_bits=1)) < ceiling
         }
 
-    def _cliffs(self, wide: int, minor: set[str]) -> dict[str, int]:
-        """Bisect each role's width while the others stay wide. All roles run side by side."""
+    def _cliffs(self, wide: int, shares: dict[str, float]) -> dict[str, int]:
+        """Bisect each role's width, the others wide, until the bits in doubt cost little.
+
+        A role that alone uses over half of the tolerance gets one bit more.
+        """
         start = dict.fromkeys(self._space.groups, wide)
-        enough, too_few = dict(start), dict.fromkeys(start, 1)
+        enough, too_few, spare = dict(start), dict.fromkeys(start, 1), dict.fromkeys(start, 0)
         while middles := {
             group: (too_few[group] + enough[group]) // 2
-            for group in enough
-            if enough[group] - too_few[group] > 1 + (group in minor)
+            for group in start
+            if (doubt := enough[group] - too_few[group] - 1)
+            and (doubt > _MOST_DOUBT or doubt * shares[group] > _MINOR)
         }:
             probes = {
                 f"only {group} at {width} bits": self._at(start | {group: width})
                 for group, width in middles.items()
             }
-            trials = self._judge.race(probes, self._judge.harmless)
+            trials = self._judge.race(probes, self._judge.plausible)
             for (group, width), trial in zip(middles.items(), trials, strict=True):
-                (enough if trial.passed else too_few)[group] = width
-        return enough
+                if trial.passed:
+                    enough[group], spare[group] = width, trial.excess > self._judge.tolerance / 2
+                else:
+                    too_few[group] = width
+        return {group: enough[group] + spare[group] for group in start}
 
     def _combine(self, widths: dict[str, int], minor: set[str], wide: Choice) -> Choice:
         """Damage adds up, so minor roles get a bit to spare, and all may have to widen again."""
