@@ -175,7 +175,7 @@ def test_a_run_in_format_1_still_loads_predicts_and_repeats():
     run = bitkiln.load_run(STORED)
     rows = np.arange(4 * 64).reshape(4, 64) * 7 % 17
     assert bitkiln.predict(run, rows).values.shape == (4, 10)
-    again = bitkiln.train(STORED / "experiment.toml")
+    again = bitkiln.train(run.experiment)
     assert again.weights_sha256 == run.weights_sha256, "raise ARITHMETIC_VERSION if this is meant"
     np.testing.assert_array_equal(
         bitkiln.predict(run, rows).values, bitkiln.predict(again, rows).values

@@ -95,8 +95,10 @@ class Builder:
     def serialised(self, metadata: dict[str, str]) -> bytes:
         helper = self.onnx.helper
         rows = self._described(self.input.name, self.input.dtype, self._features)
+        read = {name for node in self._nodes for name in node.input}
+        constants = [tensor for tensor in self._constants if tensor.name in read]
         model = helper.make_model(
-            helper.make_graph(self._nodes, "bitkiln", [rows], self._outputs, self._constants),
+            helper.make_graph(self._nodes, "bitkiln", [rows], self._outputs, constants),
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=_IR_VERSION,
             producer_name="bitkiln",
