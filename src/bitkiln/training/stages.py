@@ -129,7 +129,8 @@ def resolved(experiment: Experiment, layout: Layout) -> Experiment:
 def stages(experiment: Experiment, layout: Layout) -> list[Stage]:
     """The stages in order. Each is traced here, so every error shows before any training."""
     experiment = resolved(experiment, layout)
-    model, found = experiment.model, []
+    model = experiment.model
+    found: list[Stage] = []
     if model.kind != "rbm" and layout.task == "unlabelled":
         raise InputError(
             f'An {model.kind} needs labels. Set data.label, or model.kind = "rbm" to learn without.'
@@ -160,7 +161,7 @@ def stages(experiment: Experiment, layout: Layout) -> list[Stage]:
             rule = partial(loss_gradients, hidden=model.widths, settings=model)
             add(name, "cg", rule, "train", layout.features)
         else:
-            cost = experiment.train.weight_cost
+            cost = experiment.train.weight_cost or 0.0
             rule = partial(mlp, hidden=model.widths, settings=model, weight_cost=cost)
             add(name, "mlp", rule, "train", layout.features)
     return found
