@@ -86,7 +86,8 @@ def contenders(group, name, settings, synthetic=None):
         dataset = bitkiln.from_arrays(x, x[:, : synthetic[1]].argmax(1), unit_interval=True)
     trainer = prepare(name, settings, data=dataset)
     stage = trainer.stages[0]
-    program, codes = stage.program.training(), trainer.training_data(0, [])
+    program = stage.program.training()
+    codes = {name: rows[:] for name, rows in trainer.training_data(0, []).items()}
     engine, state = NativeEngine(program), trainer.initial_state(0, [])
     trained = (
         min(stage.steps_per_epoch, 50)

@@ -17,7 +17,7 @@ from bitkiln.graph.integer import Expr, make, walk
 from bitkiln.graph.lowering import Kernel, lower
 from bitkiln.graph.nodes import Node
 from bitkiln.graph.program import Arrays, Program
-from bitkiln.graph.tails import _fit, expand, term_shift
+from bitkiln.graph.tails import expand, handle_overflow, term_shift
 
 _USABLE_BITS = 63
 _FLOAT_BITS = 53
@@ -34,7 +34,7 @@ def encoded(real: Value, target: Fixed) -> Value:
     guarded = whole.astype(np.int64) * 2 + (whole < halves).astype(np.int64)
     bits = MAX_BITS + _GUARD_BITS + 3
     leaf = make("leaf", Interval.of_bits(bits, signed=True), data="x")
-    code = _fit(round_off(leaf, _GUARD_BITS, target.rounding, width=bits), target)
+    code = handle_overflow(round_off(leaf, _GUARD_BITS, target.rounding, width=bits), target)
     return graph.op("Expand", *_emitted(graph, [code], {"x": guarded}), _shape(real))
 
 

@@ -98,14 +98,14 @@ def expand(
                 points.append(RoundingPoint(node, exact, rounded))
                 if node in known:
                     rounded = rounded.within(known[node])
-                value = _fit(rounded, target)
+                value = handle_overflow(rounded, target)
             case _:
                 raise NotImplementedError(node)
         values[node] = value.within(program.spans[node].codes)
     return Tail(values, tuple(points))
 
 
-def _fit(rounded: Expr, target: Fixed) -> Expr:
+def handle_overflow(rounded: Expr, target: Fixed) -> Expr:
     limits = target.codes
     if rounded.interval in limits:
         return rounded

@@ -83,11 +83,11 @@ class IntegerVectors:
                 result: Value = getattr(operator, expr.op)(*(self(arg, own) for arg in args))
                 return result
             case "shl":
-                return self(args[0], own) << expr.data
+                return self(args[0], own) << int(expr.data)
             case "shr":
-                return (self(args[0]) >> expr.data).resized(own)
+                return (self(args[0]) >> int(expr.data)).resized(own)
             case "and":
-                return self(args[0], own) & expr.data
+                return self(args[0], own) & int(expr.data)
             case "min" | "max":
                 a, b = (self(arg, lane_bits(*args)) for arg in args)
                 return (a.min(b) if expr.op == "min" else a.max(b)).resized(own)

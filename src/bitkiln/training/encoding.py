@@ -7,45 +7,73 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitkiln.arithmetic.formats import Fixed, Float, Format
+from bitkiln.arithmetic.interval import Interval
 from bitkiln.data import Dataset, Split
 from bitkiln.graph.engine import Observed
-from bitkiln.graph.program import Arrays, Program
+from bitkiln.graph.program import Program
 
 _CHUNK_ELEMENTS = 1 << 15  # temporaries stay in cache
+_ALWAYS_KEPT_BYTES = 100 << 20
 
 Rows = NDArray[Any]
 
 
-def encode_rows(rows: Rows, to_real: Callable[[Rows], Rows], target: Format) -> Rows:
-    """`target`'s codes for `to_real(rows)`, in the smallest type that holds them."""
-    target = target.deterministic
-    if rows.dtype == np.uint8 and len(rows) > 1024:
-        # Bytes have few values, so encode those once for each column.
-        columns = rows.shape[1]
-        table = encode_rows(np.tile(np.arange(rows.max() + 1.0)[:, None], columns), to_real, target)
-        if (table == table[:, :1]).all():
-            return _by_chunks(rows, np.ascontiguousarray(table[:, 0]).take, table.dtype)
-    if isinstance(target, Float):
-        return _by_chunks(rows, to_real, np.dtype(target.name))
-    return _by_chunks(rows, lambda chunk: target.encode(to_real(chunk)), None)
+class EncodedRows:
+    """`target`'s codes for `to_real(raw)`, made when they are indexed.
+
+    `to_real` must keep the order of the values within each column.
+    """
+
+    def __init__(self, raw: Rows, to_real: Callable[[Rows], Rows], target: Format) -> None:
+        self._raw, self._to_real, self._target = raw, to_real, target.deterministic
+        self.shape, self.size = raw.shape, raw.size
+        self.dtype = self._smallest_type()
+        self._table: Rows | None = None
+        if raw.dtype == np.uint8 and len(raw) > 1024:
+            # Bytes have few values, so encode those once for each column.
+            table = self._encode(np.tile(np.arange(256.0)[:, None], raw.shape[1]))
+            self._table = table.T.astype(self.dtype).ravel()
+            alike = (table == table[:, :1]).all()
+            self._starts = None if alike else 256 * np.arange(raw.shape[1])
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __getitem__(self, index: slice | Rows) -> Rows:
+        raw = self._raw[index]
+        codes, size = np.empty(raw.shape, self.dtype), max(_CHUNK_ELEMENTS // raw.shape[1], 1)
+        for start in range(0, len(raw), size):
+            codes[start : start + size] = self._encode(raw[start : start + size])
+        return codes
+
+    def _encode(self, raw: Rows) -> Rows:
+        if self._table is None:
+            return self._target.encode(self._to_real(raw))
+        return self._table.take(raw if self._starts is None else raw + self._starts)
+
+    def _smallest_type(self) -> np.dtype[Any]:
+        target = self._target
+        if isinstance(target, Float):
+            return np.dtype(target.name)
+        ends = self._to_real(np.array([self._raw.min(axis=0), self._raw.max(axis=0)]))
+        codes = (
+            [target.codes.low, target.codes.high] if _misfits(ends, target) else target.encode(ends)
+        )
+        bits = Interval(int(np.min(codes)), int(np.max(codes))).signed_bits
+        return np.dtype("int16" if bits <= 16 else "int32" if bits <= 32 else "int64")
 
 
-def _by_chunks(rows: Rows, convert: Callable[[Rows], Rows], dtype: np.dtype[Any] | None) -> Rows:
-    codes = np.empty(rows.shape, dtype or np.int16)
-    size = max(_CHUNK_ELEMENTS // rows.shape[1], 1)
-    for start in range(0, len(rows), size):
-        chunk = convert(rows[start : start + size])
-        if dtype is None and not _holds(codes.dtype, chunk):
-            codes = codes.astype(np.int32 if _holds(np.dtype(np.int32), chunk) else np.int64)
-        codes[start : start + size] = chunk
-    return codes
+Codes = Rows | EncodedRows
 
 
-def _holds(dtype: np.dtype[Any], values: Rows) -> bool:
-    return bool(np.iinfo(dtype).min <= values.min() and values.max() <= np.iinfo(dtype).max)
+def encode_rows(raw: Rows, to_real: Callable[[Rows], Rows], target: Format) -> Codes:
+    """All the codes at once, unless they would take much more memory than the rows do."""
+    encoded = EncodedRows(raw, to_real, target)
+    affordable = encoded.size * encoded.dtype.itemsize <= max(raw.nbytes, _ALWAYS_KEPT_BYTES)
+    return encoded[:] if affordable else encoded
 
 
-def encode_targets(program: Program, dataset: Dataset, split: Split) -> Arrays:
+def encode_targets(program: Program, dataset: Dataset, split: Split) -> dict[str, Codes]:
     """The input `y`, if the program reads it."""
     if "y" not in program.formats or split.targets is None:
         return {}

@@ -8,7 +8,7 @@ import numpy as np
 from bitkiln.arithmetic.formats import Fixed
 from bitkiln.data import Dataset
 from bitkiln.graph.program import Arrays
-from bitkiln.training.encoding import Rows
+from bitkiln.training.encoding import Codes, Rows
 from bitkiln.training.engines import EngineName
 from bitkiln.training.model import Predictor
 from bitkiln.training.stages import Stage
@@ -20,7 +20,7 @@ Metrics = dict[str, float]
 class Sample:
     """Codes of the input, and the raw targets."""
 
-    x: Rows
+    x: Codes
     targets: Rows | None
 
 

@@ -11,7 +11,14 @@ from bitkiln.data import Dataset
 from bitkiln.graph.engine import Engine, merged
 from bitkiln.graph.program import Arrays
 from bitkiln.training.conjugate import ConjugateGradient
-from bitkiln.training.encoding import Rows, encode_rows, encode_targets, observe_data
+from bitkiln.training.encoding import (
+    Codes,
+    EncodedRows,
+    Rows,
+    encode_rows,
+    encode_targets,
+    observe_data,
+)
 from bitkiln.training.engines import EngineName, make_engine
 from bitkiln.training.evaluation import Evaluator, Sample
 from bitkiln.training.experiment import Experiment
@@ -59,7 +66,7 @@ class Trainer:
                     state[ours] = program.encode(ours, values)
         return state
 
-    def inputs(self, number: int, history: list[StageProgress], raw: Rows) -> Rows:
+    def inputs(self, number: int, history: list[StageProgress], raw: Rows) -> Codes:
         """The codes that a stage reads for raw rows: an upper RBM sees the features below it."""
         stage = self.stages[number]
         target = stage.program.formats["x"]
@@ -67,9 +74,9 @@ class Trainer:
             return encode_rows(raw, self.dataset.scaling.apply, target)
         below = Predictor(self.stages[number - 1].predictor, "features", self.engine, self.threads)
         chunks = below.chunks(history[number - 1].state, self.inputs(number - 1, history, raw))
-        return np.vstack([encode_rows(values, np.asarray, target) for _, values in chunks])
+        return np.vstack([EncodedRows(values, np.asarray, target)[:] for _, values in chunks])
 
-    def training_data(self, number: int, history: list[StageProgress]) -> Arrays:
+    def training_data(self, number: int, history: list[StageProgress]) -> dict[str, Codes]:
         split = self.dataset.train
         targets = encode_targets(self.stages[number].program, self.dataset, split)
         return {"x": self.inputs(number, history, split.features), **targets}
@@ -107,7 +114,7 @@ class Trainer:
             history[number] = _measured(stage, now, evaluate) if now.step == checkpoint else now
             yield stage
 
-    def _evaluator(self, number: int, history: list[StageProgress], x: Rows) -> Evaluator:
+    def _evaluator(self, number: int, history: list[StageProgress], x: Codes) -> Evaluator:
         train = self.dataset.train
         watched = slice(None, None, -(-len(train) // _WATCHED_ROWS))
         targets = None if train.targets is None else train.targets[watched]
@@ -138,7 +145,7 @@ def _measured(stage: Stage, now: StageProgress, evaluate: Evaluator) -> StagePro
     finished = now.step >= stage.steps or not all(map(math.isfinite, point.values()))
     if stage.settings.early_stop and (now.step % stage.steps_per_epoch == 0 or finished):
         key = "train_reconstruction_error"
-        lowest = next((p[key] for p in now.curve if p["step"] == now.best_step), math.inf)
+        lowest = next((p[key] for p in reversed(now.curve) if p["step"] == now.best_step), math.inf)
         if point[key] < lowest or not now.best:
             now = replace(now, best=now.state, best_step=now.step)
         finished |= now.step - now.best_step >= stage.settings.patience * stage.steps_per_epoch
@@ -146,4 +153,8 @@ def _measured(stage: Stage, now: StageProgress, evaluate: Evaluator) -> StagePro
             now = replace(now, state=now.best, best={})
     elif not stage.settings.early_stop:
         now = replace(now, best_step=now.step)
-    return replace(now, curve=[*now.curve, point], finished=finished)
+    curve = now.curve or []  # grown in place, so that long runs take linear time
+    if curve and curve[-1]["step"] == now.step:  # Ctrl-C came just after this point was added
+        curve.pop()
+    curve.append(point)
+    return replace(now, curve=curve, finished=finished)

@@ -18,7 +18,7 @@ from bitkiln.graph.engine import Engine, Feed
 from bitkiln.graph.numerics import Numerics
 from bitkiln.graph.program import Arrays, Program, bind
 from bitkiln.graph.storage import graph_from_json, graph_to_json
-from bitkiln.training.encoding import Rows, encode_rows
+from bitkiln.training.encoding import Codes, EncodedRows, Rows
 from bitkiln.training.engines import EngineName, make_engine
 
 _CHUNK_ELEMENTS = 1 << 20
@@ -39,19 +39,20 @@ class Predictor:
         self.width = self._node.shape[1]
         self._engine: Engine = make_engine(self.program, engine, threads)
 
-    def chunks(self, state: Arrays, x: Rows) -> Iterator[tuple[slice, NDArray[np.float64]]]:
+    def chunks(self, state: Arrays, x: Codes) -> Iterator[tuple[slice, NDArray[np.float64]]]:
         """The output's real values for the codes `x`, some rows at a time."""
         batch = self._node.shape[0]
         size = max(_CHUNK_ELEMENTS // (max(x.shape[1], self.width) * batch), 1) * batch
         coefficients = self.program.coefficients(epoch=-1)
         for start in range(0, len(x), size):
             count = min(size, len(x) - start)
-            rows = np.minimum(np.arange(-(-count // batch) * batch), count - 1) + start
-            feed = Feed({"x": x}, rows.reshape(-1, batch), coefficients, first_step=start // batch)
+            rows = np.minimum(np.arange(-(-count // batch) * batch), count - 1)
+            data = {"x": x[start : start + count]}
+            feed = Feed(data, rows.reshape(-1, batch), coefficients, first_step=start // batch)
             codes = self._engine.run(state, feed).outputs[self.output][:count]
             yield slice(start, start + count), self.format.decode(codes)
 
-    def __call__(self, state: Arrays, x: Rows) -> NDArray[np.float64]:
+    def __call__(self, state: Arrays, x: Codes) -> NDArray[np.float64]:
         values = np.empty((len(x), self.width))
         for rows, chunk in self.chunks(state, x):
             values[rows] = chunk
@@ -83,7 +84,7 @@ class Model:
         """An output of the rule, such as `"prediction"`, for unscaled rows."""
         if name not in self._predictors:
             self._predictors[name] = Predictor(self.program, name)
-        x = encode_rows(raw_rows, self.scaling.apply, self.program.formats["x"])
+        x = EncodedRows(raw_rows, self.scaling.apply, self.program.formats["x"])
         return self._predictors[name](self.state, x)
 
     def to_json(self) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
@@ -22,6 +23,7 @@ from bitkiln.graph.tracing import Rule, Step, trace
 from bitkiln.rules.mlp import loss_gradients, mlp
 from bitkiln.rules.rbm import rbm
 from bitkiln.schema import explain
+from bitkiln.training.encoding import Codes
 from bitkiln.training.experiment import Experiment
 from bitkiln.training.own_rule import own_rule
 from bitkiln.training.specs import MAX_EPOCHS, MAX_STEPS, TrainSpec
@@ -29,6 +31,7 @@ from bitkiln.training.specs import MAX_EPOCHS, MAX_STEPS, TrainSpec
 MAX_STATE_ELEMENTS = 1 << 28
 MAX_STEP_ELEMENTS = 1 << 30
 _PREDICTION_BATCH = 100
+_FEED_ELEMENTS = 1 << 21
 # Hinton and Salakhutdinov's recipe, whose batch sizes and epochs the DBN paper shares.
 _RBM_DEFAULTS = {"batch": 100, "epochs": 50, "learning_rate": 0.1, "weight_cost": 0.0002}
 _RBM_MOMENTUM = {"momentum": 0.9, "initial_momentum": 0.5}
@@ -84,12 +87,20 @@ class Stage:
         )
         return bind(trace(rule, step), self.numerics)
 
-    def feeds(self, data: Mapping[str, NDArray[Any]], start: int, stop: int) -> Iterator[Feed]:
-        """The steps from `start` up to `stop`, in a feed for each epoch that they touch."""
+    def feeds(self, data: Mapping[str, Codes], start: int, stop: int) -> Iterator[Feed]:
+        """The steps from `start` up to `stop`. No feed runs over the end of an epoch."""
+        arrays = {name: codes for name, codes in data.items() if isinstance(codes, np.ndarray)}
         while start < stop:
             epoch, first = divmod(start, self.steps_per_epoch)
             rows = self.batches(epoch)[first : first + stop - start]
-            yield Feed(data, rows, self.program.coefficients(epoch), self.seed, start)
+            if len(arrays) < len(data):  # too large to keep encoded
+                rows = rows[: max(_FEED_ELEMENTS // (self.batch * self.layout.features), 1)]
+                picked = {name: codes[rows.ravel()] for name, codes in data.items()}
+                feed = Feed(picked, np.arange(rows.size).reshape(rows.shape))
+            else:
+                feed = Feed(arrays, rows)
+            coefficients = self.program.coefficients(epoch)
+            yield replace(feed, coefficients=coefficients, seed=self.seed, first_step=start)
             start += len(rows)
 
     def batches(self, epoch: int) -> NDArray[Any]:
