@@ -12,7 +12,7 @@ from functools import partial
 
 # One core for everything, set before any library sizes its thread pool.
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false --xla_cpu_prefer_vector_width=512"
 
 import numpy as np
 import peers
@@ -23,7 +23,7 @@ from bitkiln.graph.engine import Feed
 from bitkiln.native import NativeEngine
 from bitkiln.training.run import prepare
 
-TURNS = 7
+TURNS = 5
 TURN_SECONDS = 0.12
 TRAINED_EPOCHS = {"mnist-rbm": 8, "mnist-v2": 2, "digits-v2": 25}
 
