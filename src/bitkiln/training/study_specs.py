@@ -98,5 +98,5 @@ class SearchSpec(Spec):
         "pla1",
         "pla2",
     )
-    refinements: Annotated[int, Field(ge=0, le=1000)] = 12
+    refinements: Annotated[int, Field(ge=0, le=1000)] = 8
     """The most candidates to try in narrowing single roles and layers."""

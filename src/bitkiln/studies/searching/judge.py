@@ -22,7 +22,8 @@ _MEASUREMENTS = 20
 _AVERAGED = 3  # of the last measurements: one alone is as noisy as the effects sought
 _RELATIVE_TOLERANCE = 0.02
 _ROWS_WANTED = 2000  # validation rows, summed over the seeds
-_CLEARLY = 1.5  # standard errors
+_CLEARLY = 1.25  # standard errors, for a verdict before the last seed
+_MARGIN = 0.8  # of the tolerance; the rest is for the luck that fresh seeds will not repeat
 _SEED_BLOCK = 1000
 
 
@@ -147,7 +148,7 @@ class Judge:
         self._scatter = sampling / 2 if classifies else tolerance / 2
         seeds = validation.seeds
         self.plausible = Standard(tolerance, 0, seeds[: max(len(seeds) // 2, 4)])
-        self.acceptable = Standard(tolerance, 1, seeds)
+        self.acceptable = Standard(_MARGIN * tolerance, 1, seeds)
         self.confirmed = Standard(tolerance, 1, validation.fresh_seeds)
 
     def programs(self, choice: Choice) -> list[Program]:
@@ -173,7 +174,7 @@ class Judge:
         open_trials = [trial for trial in trials if math.isfinite(trial.cost)]
         count = len(standard.seeds) // 2 if fresh else 2
         while open_trials:
-            seeds, last = standard.seeds[:count], count >= len(standard.seeds)
+            seeds = standard.seeds[:count]
             experiments = (self._space.experiment_for(trial.choice) for trial in open_trials)
             setups = [*map(self._validation.setup, experiments), self._validation.baseline]
             *errors, floats = self._validation.errors(setups, seeds)
@@ -184,16 +185,27 @@ class Judge:
                     a - b if math.isfinite(b) else 0.0 for a, b in zip(own, floats, strict=True)
                 ]
                 trial.error = self._validation.standard_error(trial.excesses)
-                doubt = self._scatter / math.sqrt(len(seeds))
-                safe = trial.excess + (standard.caution + _CLEARLY) * max(trial.error, doubt)
-                if last and math.isfinite(trial.excess):
-                    trial.passed = trial.excess + standard.caution * trial.error <= standard.limit
-                elif safe <= standard.limit and not fresh and 2 * count >= len(standard.seeds):
-                    trial.passed = True
-                elif trial.excess - _CLEARLY * doubt <= standard.limit:
+                if (verdict := self._verdict(trial, standard)) is None:
                     undecided.append(trial)
+                trial.passed = bool(verdict)
             open_trials, count = undecided, 2 * count
         for trial in trials:
             self.trials.append(trial)
             self._watcher(trial)
         return trials
+
+    def _verdict(self, trial: Trial, standard: Standard) -> bool | None:
+        """None while more seeds could well change it."""
+        count, (limit, caution, seeds) = len(trial.excesses), standard
+        if not math.isfinite(trial.excess):
+            return False
+        if count == len(seeds):
+            return trial.excess + caution * trial.error <= limit
+        doubt = self._scatter / math.sqrt(count)
+        if (
+            trial.excess + caution * self._scatter / math.sqrt(len(seeds)) - _CLEARLY * doubt
+            > limit
+        ):
+            return False
+        safe = trial.excess + (caution + _CLEARLY) * max(trial.error, doubt) <= limit
+        return True if safe and not trial.fresh and 2 * count >= len(seeds) else None
