@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -38,4 +39,9 @@ def find_compiler() -> list[str]:
     for command in [named] if named else [["c++"], ["g++"], ["clang++"]]:
         if program := shutil.which(command[0]):
             return [program, *command[1:]]
-    raise InputError("No C++ compiler was found. Install g++ or clang++, or name one in CXX.")
+    if not named and find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "c++"]
+    raise InputError(
+        "No C++ compiler was found. Install g++ or clang++, name one in CXX, "
+        "or run `pip install 'bitkiln[cxx]'`."
+    )
