@@ -144,7 +144,8 @@ def stages(experiment: Experiment, layout: Layout) -> list[Stage]:
     found: list[Stage] = []
     if model.kind != "rbm" and layout.task == "unlabelled":
         raise InputError(
-            f'An {model.kind} needs labels. Set data.label, or model.kind = "rbm" to learn without.'
+            f"The {model.kind.upper()} needs labels. "
+            'Set data.label, or model.kind = "rbm" to learn without.'
         )
 
     def add(name: str, kind: StageKind, rule: Rule, table: str, features: int) -> None:
