@@ -86,7 +86,8 @@ def mlp_step(a, state, k, x, y):
         hs.append(a.sigmoid(hs[-1] @ state[f"weight{n}"] + state[f"bias{n}"]))
     z = a.round(hs[-1] @ state[f"weight{depth}"] + state[f"bias{depth}"])
     powers = a.round(xp.exp(z - z.max(1, keepdims=True)))
-    used = delta = a.round(powers * a.round(1 / powers.sum(1, keepdims=True))) - y
+    total = powers.sum(1, keepdims=True)
+    used = delta = a.round((powers - y * total) * a.round(1 / total))
     for n in range(depth, 0, -1):
         if n < depth:
             h, true = hs[n], a.round(delta @ state[f"weight{n + 1}"].T)

@@ -12,12 +12,12 @@ from bitkiln.training.run import ARITHMETIC_VERSION
 
 X = np.arange(60 * 9).reshape(60, 9) ** 2 % 101
 PINNED = {
-    "ea99884df807602e": {
+    "8e0203dabe6a8bda": {
         "model": {"hidden": [7, 5], "gradient": "combined"},
         "train": {"steps": 9, "momentum": 0.5, "rate_schedule": "exponential"},
         "numerics": {"default": "Q6.13", "weight": "Q2.9 stochastic"},
     },
-    "9065cece8a2ff0c5": {
+    "ffe3f215ea339b05": {
         "model": {"kind": "dbn", "hidden": [6, 4], "corruption": "gaussian"},
         "pretrain": {"epochs": 3, "batch": 7},
         "train": {"steps": 3, "method": "sgd"},

@@ -31,12 +31,13 @@ class Oracle:
     def sigmoid(self, z):
         return self.q(1 / (1 + np.exp(-self.q(z))))
 
-    def softmax(self, z):
+    def softmax_error(self, z, y):
         def sampled(x):
             return np.floor(x * 64 + 0.5) / 64 if self.fixed else x
 
         powers = self.q(np.exp(sampled(z - z.max(1, keepdims=True))))
-        return self.q(powers * self.q(1 / sampled(powers.sum(1, keepdims=True))))
+        total = powers.sum(1, keepdims=True)
+        return (powers - y * total) * self.q(1 / sampled(total))
 
     def rbm(self, p, x, _y, step, settings, momentum):
         def uniform(stream, shape):
@@ -70,7 +71,7 @@ class Oracle:
         for n in range(1, top + 1):
             z = q(h[n - 1] @ p[f"weight{n}"] + p[f"bias{n}"])
             h[n] = np.maximum(z, 0) if relu else self.sigmoid(z)
-        true = {top: q((z if regression else self.softmax(z)) - y)}
+        true = {top: q(z - y if regression else self.softmax_error(z, y))}
         synthetic, used, changes, guesses = dict(true), dict(true), {}, {}
         for n in range(top - 1, 0, -1):
             slope = h[n] > 0 if relu else h[n] * (1 - h[n])

@@ -79,6 +79,11 @@ def test_the_default_predictor_rate_is_stable_at_any_width(activation, width):
     assert 0 < max(guess.high, -guess.low) < 2 * max(true.high, -true.low)
 
 
+def test_a_coarse_softmax_does_not_make_the_scores_drift():
+    run = bitkiln.train("digits-v0", overrides={"numerics.softmax_table_bits": 2})
+    assert abs(run.weights["bias3"].mean()) < 0.02  # it starts at 0, and true gradients sum to 0
+
+
 def test_a_dbn_fine_tunes_by_conjugate_gradient():
     run = bitkiln.train("mnist-dbn", overrides=SMALL_DBN)
     assert [stage.name for stage in run.stages] == ["rbm1", "rbm2", "finetune"]

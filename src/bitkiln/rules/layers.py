@@ -52,16 +52,26 @@ def _is_sigmoid(activation: Activation) -> bool:
 
 
 def softmax(z: Tensor) -> Tensor:
-    powers = (z - z.max(1)).apply("exp", "exponential")
-    share = powers.sum(1).apply("reciprocal", "normaliser")
+    powers, _, share = _softmax_parts(z)
     return (powers * share).quantize("probability", "activation")
 
 
 def output_error(step: Step, z: Tensor) -> Tensor:
     """Output the prediction, and return the loss's gradient: log loss, or squared error."""
-    prediction = z if step.regression else softmax(z)
-    step.output("prediction", prediction)
-    return (prediction - step.y).quantize("error", "gradient")
+    if step.regression:
+        step.output("prediction", z)
+        return (z - step.y).quantize("error", "gradient")
+    powers, total, share = _softmax_parts(z)
+    step.output("prediction", (powers * share).quantize("probability", "activation"))
+    # This is probability - y, arranged so that a row sums to zero even though the reciprocal is
+    # coarse. Otherwise all scores would drift downwards together until they overflowed.
+    return ((powers - step.y * total) * share).quantize("error", "gradient")
+
+
+def _softmax_parts(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    powers = (z - z.max(1)).apply("exp", "exponential")
+    total = powers.sum(1)
+    return powers, total, total.apply("reciprocal", "normaliser")
 
 
 class Descent:
