@@ -17,6 +17,7 @@ _HOMES = {
     "exchange.exporting": ["export"],
     "exchange.predicting": ["predict"],
     "graph.tracing": ["Step", "Tensor", "where"],
+    "papers.reproducing": ["reproduce"],
     "rules.layers": ["Dense", "Descent", "activate", "dense", "output_error", "softmax", "through"],
     "studies.designing": ["design"],
     "studies.reporting": ["report"],

@@ -8,7 +8,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from bitkiln import __version__
-from bitkiln.cli import deploy, exchange, studies, train
+from bitkiln.cli import deploy, exchange, papers, studies, train
 from bitkiln.errors import InputError
 
 _VERBS = (
@@ -23,6 +23,7 @@ _VERBS = (
     studies.report,
     deploy.build,
     deploy.verify,
+    papers.reproduce,
 )
 
 app = App(
