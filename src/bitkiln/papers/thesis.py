@@ -63,7 +63,7 @@ def _learning(sweep: Sweep, data: str) -> Iterator[Section]:
         return
     text = "Medians, and bands between the quartiles."
     yield Section("curves", "Loss and accuracy", text, partial(figures.curves, sweep.curves))
-    text = "Tables 4.1 and 4.2. Bands are 95% intervals, and a line ends where V0 does not arrive."
+    text = "Tables 4.1 and 4.2, with 95% intervals. A line ends where most runs do not arrive."
     draw = partial(figures.speedups, sweep.comparison, SPEEDUPS[data])
     yield Section("speedups", "Speed-ups", text, draw)
 

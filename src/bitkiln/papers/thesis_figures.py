@@ -33,6 +33,8 @@ def curves(points: pl.DataFrame) -> Figure:
         top.set_title(f"Rate {rate}")
         bottom.set_xlabel("Steps")
     panels[0, 0].set(ylabel="Training loss", yscale="log")
+    panels[0, 0].yaxis.set_major_formatter("{x:g}")
+    panels[0, 0].minorticks_off()
     panels[1, 0].set(ylabel="Test accuracy (%)", ylim=(80, 100))
     panels[0, 0].legend()
     return figure
@@ -49,6 +51,7 @@ def speedups(
         for rule in RULES[1:]:
             colour, theirs = _COLOUR[rule], published[rule, rate]
             rows = comparison.filter(pl.col(RATE) == rate, rates="equal", rule=rule)
+            rows = rows.filter(pl.col("step_speedup") > 0)
             accuracy = rows["accuracy"].to_numpy() * 100
             value, low, high = (
                 rows[f"step_speedup{end}"].cast(pl.Float64).to_numpy()
