@@ -28,12 +28,12 @@ def command(*words):
 
 
 def scaling(out):
-    settings = ["--set", "sweep.seeds=12", "--set", "sweep.baseline=none"]
+    settings = ["--set", "sweep.seeds=8", "--set", "sweep.baseline=none"]
     one, two = (
         command("sweep", "mnist-v0", *settings, "--workers", n, "--out", out / str(n))[0]
         for n in (1, 2)
     )
-    print(f"12 runs of mnist-v0: {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f}x")
+    print(f"8 runs of mnist-v0: {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f}x")
 
 
 def grid(out):

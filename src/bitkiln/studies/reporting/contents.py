@@ -124,7 +124,8 @@ def of_search(search: Search, counted: Mapping[str, Mapping[str, float]] | None 
     plans = _plans(programs, search.experiment.hardware)
     text = (
         f"{count(len(content['trials']), 'candidate')} in {count(content['runs'], 'run')}, each "
-        "paired by seed with a float run. Triangles are failures above the top of the plot."
+        "paired by seed with a float run. A pass needs room for its standard error. Triangles "
+        "are failures above the top of the plot."
     )
     front = partial(training_figures.cost_front, search)
     sections = [
