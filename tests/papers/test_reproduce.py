@@ -8,7 +8,7 @@ import bitkiln
 from bitkiln.cli import main
 from bitkiln.graph.nodes import State
 from bitkiln.hardware.plan import plan
-from bitkiln.papers import catalogue
+from bitkiln.papers import catalogue, thesis
 from bitkiln.papers.engines import cycles_with
 from bitkiln.studies import grid
 from bitkiln.training.run import prepare
@@ -68,6 +68,16 @@ def test_it_trains_the_same_runs_as_a_sweep_of_the_file(capsys, tmp_path):
     # 64-8-10 has 610 parameters, and a predictor from 8 + 10 values to 8 has 152.
     page = (plain.folder / "claims" / "report.html").read_text("utf-8")
     assert ">610<" in page and ">762<" in page
+
+
+def test_the_depth_table_weighs_steps_by_cycles(tmp_path):
+    changes = {"sweep.seeds": 1, "train.steps": 300, "sweep.accuracies": [0.5]}
+    changes |= {"sweep.variants.network": {"small": {"model.hidden": [16]}}}
+    changes |= {"sweep.grid.train.learning_rate": [0.9], "train.evaluate_every": 10}
+    done = bitkiln.sweep(STUDIES["thesis-depth"].path, overrides=changes, out=tmp_path, workers=0)
+    v0, v1, *_ = thesis.page("thesis-depth", done).sections[0].tables[0].rows
+    times = [int(row[3]) * int(row[4].replace(",", "")) for row in (v0, v1)]
+    assert float(v1[5]) == pytest.approx(times[0] / times[1], abs=0.005)
 
 
 def test_a_dbn_study_runs_on_digits(tmp_path):
