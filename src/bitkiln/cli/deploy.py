@@ -1,13 +1,12 @@
 """The verbs `build` and `verify`."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from bitkiln.cli.shared import ExperimentName, Json, Out, Settings, print_json
+from bitkiln.cli.shared import ExperimentName, Json, Out, Settings, print_json, say
 
 if TYPE_CHECKING:
     from bitkiln.deploy import Verification
@@ -28,7 +27,7 @@ def build(
     """Write the trainer, with a test bench and golden vectors."""
     from bitkiln import deploy
 
-    built = deploy.build(experiment, overrides=settings, out=out, to=to, synth=synth, status=_say)
+    built = deploy.build(experiment, overrides=settings, out=out, to=to, synth=synth, status=say)
     if as_json:
         print_json(built.summary())
         return
@@ -70,17 +69,13 @@ def verify(
         steps=steps,
         simulator=simulator,
         headers=headers,
-        status=_say,
+        status=say,
     )
     if as_json:
         print_json(checked.summary())
     else:
         _print_verification(checked)
     return 0 if checked.identical else 1
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _print_verification(checked: "Verification") -> None:

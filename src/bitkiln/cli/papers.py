@@ -4,8 +4,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bitkiln.cli.shared import Json, Out, Settings, print_json, print_table, progress_bars
-from bitkiln.cli.studies import Scheduler, Workers, _resumable, _say
+from bitkiln.cli.shared import (
+    Json,
+    Out,
+    Settings,
+    print_json,
+    print_table,
+    progress_bars,
+    resumable,
+    say,
+)
+from bitkiln.cli.studies import Scheduler, Workers
 
 
 def reproduce(
@@ -29,7 +38,7 @@ def reproduce(
         return 0
     from bitkiln.papers import reproducing
 
-    with _resumable(), progress_bars() as progress:
+    with resumable(), progress_bars() as progress:
         done = reproducing.reproduce(
             name,
             quick=quick,
@@ -38,10 +47,10 @@ def reproduce(
             workers=workers,
             scheduler=scheduler,
             progress=progress,
-            status=_say,
+            status=say,
         )
     for crash in done.crashes[:5]:
-        _say(f"Crashed. {crash}")
+        say(f"Crashed. {crash}")
     if as_json:
         print_json(done.summary())
     else:

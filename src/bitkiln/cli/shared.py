@@ -22,6 +22,19 @@ Out = Annotated[Path | None, Parameter(help="The folder to write. By default, on
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object.", show_default=False)]
 
 
+def say(text: str) -> None:
+    """A line of progress. Standard output is kept for results."""
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def resumable(hint: str = "Finished runs are stored; run it again to continue.") -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(hint) from None
+
+
 def print_json(content: Any) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
 
@@ -72,7 +85,7 @@ def _progress_lines() -> Callable[[str, int, int], None]:
         nonlocal last, written
         position = label, 10 * done // max(total, 1)
         if position != last and monotonic() - written > 2:
-            print(f"{label}: {done:,} of {total:,}", file=sys.stderr, flush=True)
+            say(f"{label}: {done:,} of {total:,}")
             last, written = position, monotonic()
 
     return update

@@ -1,8 +1,5 @@
 """The verbs `sweep`, `search`, `report` and `design`."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +14,8 @@ from bitkiln.cli.shared import (
     print_json,
     print_table,
     progress_bars,
+    resumable,
+    say,
 )
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def sweep(
     """Train a grid of settings with the same seeds, and compare each with float."""
     from bitkiln.studies import sweeping, tables
 
-    with _resumable(), progress_bars() as progress:
+    with resumable(), progress_bars() as progress:
         done = sweeping.sweep(
             experiment,
             overrides=settings,
@@ -57,7 +56,7 @@ def sweep(
         )
     summary = done.summary()
     for crash in summary["crashes"][:5]:
-        _say(f"Crashed. {crash}")
+        say(f"Crashed. {crash}")
     if as_json:
         print_json(summary)
     else:
@@ -83,7 +82,7 @@ def search(
     """Find the cheapest formats that train as well as float."""
     from bitkiln.studies import searching
 
-    with _resumable():
+    with resumable():
         found = searching.search(
             experiment,
             overrides=settings,
@@ -91,7 +90,7 @@ def search(
             tolerance=tolerance,
             workers=workers,
             scheduler=scheduler,
-            status=_say,
+            status=say,
         )
     if as_json:
         print_json(found.summary())
@@ -136,7 +135,7 @@ def design(
     """From data to the cheapest verified trainer: search, build, verify and report."""
     from bitkiln.studies import designing
 
-    with _resumable():
+    with resumable():
         done = designing.design(
             experiment,
             overrides=settings,
@@ -147,7 +146,7 @@ def design(
             steps=steps,
             workers=workers,
             scheduler=scheduler,
-            status=_say,
+            status=say,
         )
     if as_json:
         print_json(done.summary())
@@ -155,18 +154,6 @@ def design(
         _print_search(done.search)
         print(f"Trainer: {done.build['folder']}\nReport: {done.report}\n{done.proof}")
     return 0 if done.identical and done.search.confirmed else 1
-
-
-@contextmanager
-def _resumable() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("Finished runs are stored; run it again to continue.") from None
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _print(table: "Table") -> None:

@@ -12,6 +12,7 @@ from bitkiln.cli.shared import (
     print_json,
     print_table,
     progress_bars,
+    resumable,
 )
 from bitkiln.errors import InputError, suggestion
 
@@ -40,11 +41,8 @@ def train(
     if out is None:
         key = run_key(trainer.experiment, trainer.dataset, trainer.start)
         out = default_folder(trainer.experiment, key[:8])
-    try:
-        with progress_bars() as progress:
-            run = complete(trainer, out, resume, progress)
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("Add --resume to continue.") from None
+    with resumable("Add --resume to continue."), progress_bars() as progress:
+        run = complete(trainer, out, resume, progress)
     if as_json:
         print_json(run.summary())
     else:
