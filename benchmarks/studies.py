@@ -84,11 +84,11 @@ SMALL = {
     "train": {"epochs": 20, "learning_rate": 0.7},
 }
 WIDTHS = {
-    "weight": (5, 6, 7, 8),
-    "input": (3, 4, 5, 6),
+    "weight": (6, 7, 8, 9),
+    "input": (3, 4, 5),
     "preactivation": (5, 6, 7),
     "activation": (4, 5, 6),
-    "gradient": (5, 6, 7),
+    "gradient": (7, 8, 9, 10),
 }
 
 
