@@ -61,5 +61,5 @@ class Interval:
         return Interval(self.low * count, self.high * count)
 
     def clamped(self, limits: Interval) -> Interval:
-        low, high = (min(max(end, limits.low), limits.high) for end in (self.low, self.high))
-        return Interval(low, high)
+        low, high = limits.low, limits.high
+        return Interval(min(max(self.low, low), high), min(max(self.high, low), high))

@@ -2,7 +2,7 @@
 
 import errno
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -11,7 +11,7 @@ from bitkiln import __version__
 from bitkiln.cli import deploy, exchange, papers, studies, train
 from bitkiln.errors import InputError
 
-_VERBS = (
+_VERBS: tuple[Callable[..., int | None], ...] = (
     studies.design,
     train.train,
     train.inspect,

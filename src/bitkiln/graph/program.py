@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Program:
     spans: Mapping[Node, Span]
     approximations: Mapping[Node, Approximation]
 
-    @property
+    @cached_property
     def float_format(self) -> Float | None:
         default = self.numerics.default_format
         return default if isinstance(default, Float) else None

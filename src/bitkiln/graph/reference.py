@@ -58,7 +58,7 @@ class _Step:
         """The operations that read the same in fixed point and in float."""
         match node:
             case nodes.Input():
-                return self.feed.data[node.name].take(self.feed.rows[self.offset], axis=0)
+                return np.asarray(self.feed.data[node.name][self.feed.rows[self.offset]])
             case nodes.Coefficient():
                 return np.reshape(self.feed.coefficients[node.name], (1, 1))
             case nodes.State():
@@ -178,7 +178,7 @@ def _rounds_up(
 def _fit(rounded: Array, outside: Array, target: Fixed) -> Array:
     low, high = target.codes.low, target.codes.high
     if target.overflow == "wrap":
-        return (rounded - low) % (1 << target.bits) + low
+        return np.asarray((rounded - low) % 2**target.bits + low)
     if target.overflow == "zero":
         return np.where(outside, 0, rounded)
     return np.where(rounded < low, low, np.where(rounded > high, high, rounded))

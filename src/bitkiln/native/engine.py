@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bitkiln.arithmetic.formats import Fixed
 from bitkiln.arithmetic.interval import Interval
 from bitkiln.errors import InputError
 from bitkiln.graph import nodes
@@ -39,6 +40,7 @@ class NativeEngine:
         # A state that is only written still counts its changes, unless it is float.
         self._states = [s for s in graph.all(nodes.State) if s in read or not program.float_format]
         self._coefficients = graph.all(nodes.Coefficient)
+        self._steps = {k: v.step for k, v in program.formats.items() if isinstance(v, Fixed)}
         self._guesses = Guesses(state.name for state in self._states)
         self._players: dict[tuple[Type, ...], Player] = {}  # by the types of the data
         self._lock = threading.Lock()  # a plan's memory serves one call at a time
@@ -166,7 +168,7 @@ class NativeEngine:
         for tape in plan.tapes:
             found = {}
             for watch, seen in tape.statistics.read():
-                step = 1.0 if self._program.float_format else self._program.fixed(watch.node).step
+                step = self._steps.get(watch.node.name, 1.0)
                 found[watch.node.name] = Observed(
                     seen.low * step, seen.high * step, seen.overflows, seen.offered, seen.vanished
                 )
