@@ -1,6 +1,7 @@
 """A multilayer perceptron that learns from true (V0), synthetic (V1) or combined (V2) gradients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -8,6 +9,8 @@ from pydantic import Field
 from bitkiln.graph.tracing import Step, Tensor
 from bitkiln.rules.layers import Activation, Dense, Descent, activate, dense, output_error, through
 from bitkiln.schema import Spec
+
+FIRST_SUMS = "first_sums"
 
 
 class MlpSettings(Spec):
@@ -19,11 +22,17 @@ class MlpSettings(Spec):
     initial_scale: Annotated[float, Field(ge=0, le=1e3)] | None = None
 
 
-def forward(step: Step, hidden: Sequence[int], settings: MlpSettings) -> list[Dense]:
+def forward(
+    step: Step, hidden: Sequence[int], settings: MlpSettings, given_first_sums: bool = False
+) -> list[Dense]:
+    """With `given_first_sums`, the host supplies the first layer's `z`, as a state."""
     layers: list[Dense] = []
     for number, width in enumerate((*hidden, step.y.shape[1]), start=1):
         x = activate(layers[-1], settings.activation) if layers else step.x
         layers.append(dense(step, number, x, width, settings.initial_scale))
+        if number == 1 and given_first_sums:
+            given = step.state(FIRST_SUMS, layers[0].z.shape).quantize("given", "preactivation")
+            layers[0] = replace(layers[0], z=given)
     return layers
 
 
@@ -73,9 +82,11 @@ def _predict_gradient(
     return guess
 
 
-def loss_gradients(step: Step, hidden: Sequence[int], settings: MlpSettings) -> None:
+def loss_gradients(
+    step: Step, hidden: Sequence[int], settings: MlpSettings, given_first_sums: bool = False
+) -> None:
     """Leave the batch's summed gradient in `*_gradient` states, for an optimiser on the host."""
-    layers = forward(step, hidden, settings)
+    layers = forward(step, hidden, settings, given_first_sums)
     step.output("scores", layers[-1].z)
     delta = output_error(step, layers[-1].z)
     for layer in reversed(layers):
@@ -83,6 +94,10 @@ def loss_gradients(step: Step, hidden: Sequence[int], settings: MlpSettings) -> 
             step.state(f"{parameter.name}_gradient", parameter.shape).update(gradient)
         if layer.number > 1:
             delta = _delta(f"delta{layer.number - 1}", layer.x, delta @ layer.weight.T, settings)
+
+
+def first_sums(step: Step, hidden: Sequence[int], settings: MlpSettings) -> None:
+    step.output("sums", forward(step, hidden, settings)[0].z)
 
 
 def hidden_features(step: Step, hidden: Sequence[int], settings: MlpSettings) -> None:

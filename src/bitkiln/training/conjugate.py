@@ -1,43 +1,44 @@
 """Fine-tuning in float by conjugate gradient: a few line searches on each large batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from bitkiln.graph import nodes
 from bitkiln.graph.engine import Engine, Feed, Outcome
 from bitkiln.graph.program import Arrays, Program
-from bitkiln.rules.mlp import hidden_features, loss_gradients
+from bitkiln.rules.mlp import FIRST_SUMS, first_sums, hidden_features, loss_gradients
 from bitkiln.training.encoding import Rows
 from bitkiln.training.engines import EngineName, make_engine
+from bitkiln.training.line_search import search_line
 from bitkiln.training.specs import ModelSpec
 from bitkiln.training.stages import Stage
+
+Build = Callable[[Program], Engine]
 
 
 class ConjugateGradient:
     """An engine whose step is one batch. At first it trains only the top layer."""
 
     def __init__(self, stage: Stage, model: ModelSpec, engine: EngineName, threads: int) -> None:
-        build: Callable[[Program], Engine] = partial(make_engine, engine=engine, threads=threads)
+        build: Build = partial(make_engine, engine=engine, threads=threads)
         self._stage = stage
-        self._whole = _Objective(stage.program, build, stage)
+        self._whole = _Minimiser(stage, model, model.widths, stage.layout.features, build)
         self._top_steps = 0
         if model.kind == "dbn":
             self._top_steps = stage.settings.top_layer_epochs * stage.steps_per_epoch
             self._top_number = len(model.widths) + 1
             lower = partial(hidden_features, hidden=model.widths, settings=model)
             self._features = build(stage.bound(lower, stage.batch))
-            top = partial(loss_gradients, hidden=(), settings=model)
-            self._top = _Objective(stage.bound(top, stage.batch, model.widths[-1]), build, stage)
+            self._top = _Minimiser(stage, model, (), model.widths[-1], build)
 
     def run(self, state: Arrays, feed: Feed) -> Outcome:
         from threadpoolctl import threadpool_limits
 
         whole_batch = np.arange(self._stage.batch)[None]
-        # BLAS threads would make SciPy's dot products depend on the machine's core count.
+        # BLAS threads would make the dot products depend on the machine's core count.
         with threadpool_limits(1), np.errstate(all="ignore"):
             for step, rows in enumerate(feed.rows, start=feed.first_step):
                 batch = Feed({name: data[rows] for name, data in feed.data.items()}, whole_batch)
@@ -54,37 +55,77 @@ class ConjugateGradient:
         return Outcome(state, {}, {})
 
 
-class _Objective:
-    """A batch's summed loss as a function of one flat vector of parameters."""
+class _Minimiser:
+    """Polak-Ribière directions on a batch's summed loss, over one flat vector of parameters.
 
-    def __init__(self, program: Program, build: Callable[[Program], Engine], stage: Stage) -> None:
-        graph = program.graph
-        self._engine = build(program)
-        self._shapes = {s.name: s.shape for s in graph.all(nodes.State) if s not in graph.updates}
-        self._gradients = {s.name: np.zeros(s.shape) for s in graph.updates}
+    The first layer's sums are linear in the step, so they move along with the parameters, and
+    neither a probe nor a gradient repeats that layer's product, which is usually the largest.
+    """
+
+    def __init__(
+        self, stage: Stage, model: ModelSpec, hidden: Sequence[int], features: int, build: Build
+    ) -> None:
+        def bound(rule: Callable[..., None], **options: bool) -> Program:
+            rule = partial(rule, hidden=hidden, settings=model, **options)
+            return stage.bound(rule, stage.batch, features)
+
+        upper = bound(loss_gradients, given_first_sums=True)
+        self._first_layer = build(bound(first_sums))
+        self._scores = build(upper.inference("scores"))
+        self._gradients = build(upper.training())
+        updated: list[nodes.State] = list(upper.graph.updates)
+        self._shapes = {state.name.removesuffix("_gradient"): state.shape for state in updated}
+        self._zeros = {state.name: np.zeros(state.shape) for state in updated}
         self._ends = np.cumsum([rows * columns for rows, columns in self._shapes.values()])
         self._regression = stage.layout.task == "regression"
         self._line_searches = stage.settings.line_searches
 
     def minimise(self, state: Arrays, batch: Feed) -> Arrays:
-        from scipy.optimize import minimize
+        point = np.concatenate([state[name].ravel() for name in self._shapes])
+        sums = self._sums(point, batch)
+        loss = self._loss(point, sums, batch)
+        hoped_gain, direction, previous = loss / 4, point, None
+        for _ in range(self._line_searches):
+            gradient = self._gradient(point, sums, batch)
+            if previous is not None:
+                turn = max(gradient @ (gradient - previous) / (previous @ previous), 0)
+                direction = turn * direction - gradient
+            if previous is None or not direction @ gradient < 0:
+                direction = -gradient
+            if not (slope := float(direction @ gradient)) < 0:
+                break
+            drift = self._sums(direction, batch)
+            along = partial(self._loss_along, point, sums, direction, drift, batch)
+            step, lower = search_line(along, loss, slope, hoped_gain / -slope)
+            if not step:
+                break
+            point, sums = point + step * direction, sums + step * drift
+            hoped_gain, loss, previous = min(2 * (loss - lower), lower), lower, gradient
+        return self._named(point)
 
-        start = np.concatenate([state[name].ravel() for name in self._shapes])
-        options = {"maxiter": self._line_searches, "gtol": 0}
-        best = minimize(self._evaluate, start, (batch,), "CG", jac=True, options=options)
-        return self._unflatten(best.x.astype(start.dtype))
+    def _sums(self, point: Rows, batch: Feed) -> Rows:
+        return self._first_layer.run(self._named(point), batch).outputs["sums"]
 
-    def _evaluate(self, flat: Rows, batch: Feed) -> tuple[float, Rows]:
-        outcome = self._engine.run(self._unflatten(flat) | self._gradients, batch)
-        scores, y = outcome.outputs["scores"].astype(np.float64), batch.data["y"]
+    def _loss_along(
+        self, point: Rows, sums: Rows, direction: Rows, drift: Rows, batch: Feed, step: float
+    ) -> float:
+        return self._loss(point + step * direction, sums + step * drift, batch)
+
+    def _loss(self, point: Rows, sums: Rows, batch: Feed) -> float:
+        scores = self._run(self._scores, point, sums, batch).outputs["scores"].astype(np.float64)
+        y = batch.data["y"]
         if self._regression:
-            loss: Any = np.square(scores - y).sum() / 2
-        else:
-            scores -= scores.max(axis=1, keepdims=True)
-            loss = np.log(np.exp(scores).sum(axis=1)).sum() - (scores * y).sum()
-        gradients = [outcome.state[f"{name}_gradient"].ravel() for name in self._shapes]
-        return float(loss), np.concatenate(gradients)
+            return float(np.square(scores - y).sum() / 2)
+        scores -= scores.max(axis=1, keepdims=True)
+        return float(np.log(np.exp(scores).sum(axis=1)).sum() - (scores * y).sum())
 
-    def _unflatten(self, flat: Rows) -> Arrays:
+    def _gradient(self, point: Rows, sums: Rows, batch: Feed) -> Rows:
+        state = self._run(self._gradients, point, sums, batch).state
+        return np.concatenate([state[f"{name}_gradient"].ravel() for name in self._shapes])
+
+    def _run(self, engine: Engine, point: Rows, sums: Rows, batch: Feed) -> Outcome:
+        return engine.run(self._named(point) | self._zeros | {FIRST_SUMS: sums}, batch)
+
+    def _named(self, flat: Rows) -> Arrays:
         parts = zip(self._shapes.items(), np.split(flat, self._ends[:-1]), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
