@@ -30,7 +30,7 @@ def size(experiment):
 @pytest.mark.parametrize("name", STUDIES)
 def test_each_study_is_an_experiment_with_a_smaller_quick_setting(name):
     study = STUDIES[name]
-    full, quick = (bitkiln.load_experiment(study.path, keys) for keys in (None, study.quick))
+    full, quick = (bitkiln.load_experiment(study.path, keys) for keys in (None, study.changes("quick")))
     assert size(quick) < size(full)
     assert full.sweep.seeds == 40 or study.group != "dbn"
 
@@ -44,7 +44,8 @@ def test_without_a_name_the_studies_are_listed(capsys):
 
 def test_a_paper_stands_for_its_studies():
     names = [study.name for study in catalogue.studies("DBN")]
-    assert names == ["dbn-controls", "dbn-mixed", "dbn-sigmoids", "dbn-widths"]
+    assert names == [name for name in STUDIES if name.startswith("dbn-")]
+    assert "dbn-widths" in names
 
 
 def test_an_unknown_name_is_refused_with_a_suggestion(capsys, tmp_path):

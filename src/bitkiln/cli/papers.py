@@ -26,6 +26,9 @@ def reproduce(
     quick: Annotated[
         bool, Parameter(help="Fewer seeds, steps and configurations.", show_default=False)
     ] = False,
+    sample: Annotated[
+        bool, Parameter(help="The seeds and points that the manual reports.", show_default=False)
+    ] = False,
     settings: Settings = None,
     out: Out = None,
     workers: Workers = None,
@@ -42,6 +45,7 @@ def reproduce(
         done = reproducing.reproduce(
             name,
             quick=quick,
+            sample=sample,
             overrides=settings,
             out=out,
             workers=workers,
@@ -56,8 +60,8 @@ def reproduce(
     else:
         for key, written in done.reports.items():
             print(f"{key}: {written.answer}\nReport: {written.path}")
-            if key in done.claims:
-                print(f"Beside the paper: {done.claims[key].path}")
+        for path in dict.fromkeys(page.path for page in done.claims.values()):
+            print(f"Beside the paper: {path}")
     return 1 if done.crashes else 0
 
 

@@ -14,7 +14,7 @@ from bitkiln.hardware.tools import webassembly, yosys
 
 # What each cell takes of a device. Carry chains and wide multiplexers come with their LUTs.
 _CELLS = {
-    r"DSP48E[12]|MULT18X18D": Resources(dsp=1),
+    r"DSP48E[12]?|MULT18X18D": Resources(dsp=1),
     r"RAMB36E[12]": Resources(bram36=1),
     r"RAMB18E[12]|DP16KD|PDPW16KD": Resources(bram36=0.5),
     r"FD[RSCP]E|TRELLIS_FF": logic(ff=1),

@@ -3,7 +3,7 @@
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from bitkiln.errors import InputError, suggestion
 
@@ -26,10 +26,10 @@ class Study:
     def description(self) -> str:
         return self.path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
 
-    @property
-    def quick(self) -> dict[str, Any]:
-        """The keys that the quick setting changes."""
-        return dict(tomllib.loads((_HERE / "quick.toml").read_text("utf-8"))[self.name])
+    def changes(self, setting: Literal["quick", "sample"]) -> dict[str, Any]:
+        """The keys that a smaller setting changes."""
+        tables = tomllib.loads((_HERE / f"{setting}.toml").read_text("utf-8"))
+        return dict(tables.get(self.name, {}))
 
 
 def studies(name: str | None = None) -> list[Study]:

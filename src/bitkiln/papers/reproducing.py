@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bitkiln.papers import catalogue, thesis
+from bitkiln.errors import InputError
+from bitkiln.papers import catalogue, dbn, thesis
 from bitkiln.studies.folder import Place
 from bitkiln.studies.reporting import Report, report
 from bitkiln.studies.reporting.page import publish
@@ -44,6 +45,7 @@ def reproduce(
     name: str,
     *,
     quick: bool = False,
+    sample: bool = False,
     overrides: Overrides = None,
     out: Place | None = None,
     workers: int | None = None,
@@ -53,15 +55,18 @@ def reproduce(
 ) -> Reproduction:
     """Sweep and report one shipped study, or all those of a paper: "thesis" or "dbn".
 
-    `quick` takes fewer seeds, steps and configurations than the full protocol. `overrides` apply
-    after it, to every study. Runs that `out` already holds are not trained again.
+    `sample` takes the seeds and configurations that the manual reports, at full length. `quick`
+    also shortens the runs. `overrides` apply after either, to every study. Runs that `out` already
+    holds are not trained again.
     """
+    if quick and sample:
+        raise InputError("--quick and --sample are two settings of the same studies. Use one.")
     studies = catalogue.studies(name)
     if overrides is not None and not isinstance(overrides, Mapping | str):
         overrides = list(overrides)
     experiments = {
         study.name: load_experiment(
-            load_experiment(study.path, study.quick if quick else None), overrides
+            load_experiment(study.path, _setting(study, quick, sample)), overrides
         )
         for study in studies
     }
@@ -76,4 +81,10 @@ def reproduce(
         sweeps[key], reports[key] = done, report(done)
         if page := thesis.page(key, done):
             claims[key] = publish(page, done.folder / "claims")
+    if page := dbn.page(sweeps):
+        claims = dict.fromkeys(sweeps, publish(page, done.folder / "claims"))
     return Reproduction(sweeps, reports, claims)
+
+
+def _setting(study: catalogue.Study, quick: bool, sample: bool) -> dict[str, Any]:
+    return study.changes("quick" if quick else "sample") if quick or sample else {}

@@ -34,18 +34,23 @@ def quantiles(values: ArrayLike, shares: ArrayLike = (0.25, 0.5, 0.75)) -> NDArr
         return np.where(below == above, below, below + (above - below) * (position % 1))
 
 
-def paired_difference(values: ArrayLike, baseline: ArrayLike) -> Estimate:
-    """The mean of `values - baseline`, with Student's interval."""
+def mean(values: ArrayLike) -> Estimate:
+    """With Student's interval."""
     from scipy.special import stdtrit
 
+    sample = np.asarray(values, np.float64)
     with np.errstate(invalid="ignore"):
-        differences = np.asarray(values, np.float64) - np.asarray(baseline, np.float64)
-        mean = float(differences.mean()) if differences.size else math.nan
-    if len(differences) < 2 or not math.isfinite(mean):
-        return Estimate(mean, math.nan, math.nan)
-    error = float(differences.std(ddof=1)) / math.sqrt(len(differences))
-    reach = float(stdtrit(len(differences) - 1, (1 + LEVEL) / 2)) * error
-    return Estimate(mean, mean - reach, mean + reach)
+        middle = float(sample.mean()) if sample.size else math.nan
+    if len(sample) < 2 or not math.isfinite(middle):
+        return Estimate(middle, math.nan, math.nan)
+    error = float(sample.std(ddof=1)) / math.sqrt(len(sample))
+    reach = float(stdtrit(len(sample) - 1, (1 + LEVEL) / 2)) * error
+    return Estimate(middle, middle - reach, middle + reach)
+
+
+def paired_difference(values: ArrayLike, baseline: ArrayLike) -> Estimate:
+    with np.errstate(invalid="ignore"):
+        return mean(np.asarray(values, np.float64) - np.asarray(baseline, np.float64))
 
 
 def median(values: ArrayLike) -> Estimate:

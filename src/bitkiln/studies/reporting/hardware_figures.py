@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
 
 from bitkiln.arithmetic import functions
 from bitkiln.arithmetic.formats import Fixed, parse_format
@@ -57,27 +58,32 @@ def sigmoids(program: Program) -> list[nodes.Apply]:
     return [] if program.float_format else [n for n in applied if n.function == "sigmoid"]
 
 
+def sigmoid_values(numerics: Numerics, x: NDArray[np.float64]) -> NDArray[np.float64]:
+    """What a rule computes for these inputs."""
+    graph = trace(
+        lambda step: step.output("value", step.x.apply("sigmoid", "value")),
+        Step(batch=1, features=x.size),
+    )
+    program = bind(graph, numerics)
+    return Predictor(program, "value", "reference")({}, program.encode("x", x[None])).ravel()
+
+
 def sigmoid_error(program: Program) -> Figure:
     """The program's first sigmoid, with the rounding of its input and its output."""
     node = sigmoids(program)[0]
-    span, x = program.spans[node.args[0]], np.linspace(-8, 8, 2001)[None]
+    span, x = program.spans[node.args[0]], np.linspace(-8, 8, 2001)
     bits = min(span.codes.bits + (span.codes.low >= 0), 32)
     argument = Fixed(bits - span.frac_bits, span.frac_bits)
     result = program.formats[node.result.name]
     settings = program.numerics.model_dump(exclude=set(program.numerics.formats))
     numerics = Numerics.model_validate(settings | {"x": str(argument), "activation": str(result)})
-    graph = trace(
-        lambda step: step.output("value", step.x.apply("sigmoid", "value")),
-        Step(batch=1, features=x.size),
-    )
-    (y,) = Predictor(bind(graph, numerics), "value", "reference")({}, argument.encode(x))
-    exact = functions.sigmoid(x[0])
+    y, exact = sigmoid_values(numerics, x), functions.sigmoid(x)
     figure = new_figure(2.6)
     left, right = figure.subplots(1, 2)
-    left.plot(x[0], exact, color=GREY, linewidth=1, label="exact")
-    left.plot(x[0], y, color=BLUE, linewidth=1, label=f"{numerics.sigmoid}, in {result.name}")
+    left.plot(x, exact, color=GREY, linewidth=1, label="exact")
+    left.plot(x, y, color=BLUE, linewidth=1, label=f"{numerics.sigmoid}, in {result.name}")
     left.legend()
-    right.plot(x[0], y - exact, color=BLUE, linewidth=0.8)
+    right.plot(x, y - exact, color=BLUE, linewidth=0.8)
     right.set_ylabel(f"Error (at most {np.abs(y - exact).max():.2g})")
     for axes in (left, right):
         axes.set_xlabel("Input")

@@ -46,7 +46,7 @@ def _axis_label(metric: str, units: Units) -> str:
     return metric.replace("_", " ").capitalize() + " (%)" * units.percent
 
 
-def _logarithmic(axes: Axes, which: str, values: Any) -> None:
+def logarithmic(axes: Axes, which: str, values: Any) -> None:
     """Only where the values spread widely and all can be shown."""
     finite = np.asarray(values)[np.isfinite(values)]
     if not finite.size or finite.min() <= 0 or finite.max() < 5 * finite.min():
@@ -80,7 +80,7 @@ def distributions(
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(errors)), labels)
     axes.set(ylim=(len(errors) - 0.5, -0.5), xlabel=_axis_label(metric, units))
-    _logarithmic(axes, "x", [value for _, values, _ in errors for value in values])
+    logarithmic(axes, "x", [value for _, values, _ in errors for value in values])
     axes.grid(axis="x")
     return figure
 
@@ -108,7 +108,7 @@ def learning_curves(series: Sequence[Series], metric: str, units: Units) -> Figu
         axes.set_xlabel(label)
         axes.grid()
     panels[0].set_ylabel(_axis_label(metric, units))
-    _logarithmic(panels[0], "y", drawn)
+    logarithmic(panels[0], "y", drawn)
     labels = [each.label for each in series]
     columns = max(min(110 // (max(map(len, labels)) + 8), len(labels)), 1)
     figure.legend(panels[0].lines, labels, loc="outside lower center", ncols=columns)
@@ -133,7 +133,7 @@ def arrivals(groups: Mapping[str, pl.DataFrame]) -> Figure:
             axes.plot(accuracy, value, marks, color=colour, markersize=3.5, linewidth=1.4)
             drawn += value.tolist()
         axes.set(xlabel="Accuracy (%)", ylabel=label)
-        _logarithmic(axes, "y", drawn)
+        logarithmic(axes, "y", drawn)
         axes.grid()
     columns = max(min(110 // (max(map(len, groups)) + 8), len(groups)), 1)
     figure.legend(panels[0].lines, list(groups), loc="outside lower center", ncols=columns)
