@@ -12,21 +12,25 @@ from bitkiln.training.line_search import search_line
 AS_GIVEN = {"source": "arrays", "test_fraction": 0, "scaling": "none"}
 
 
-@pytest.mark.parametrize("guess", [1e-3, 0.5, 2.0, 1e5])
-def test_a_line_search_ends_near_the_bottom_of_a_parabola(guess):
-    step, loss = search_line(lambda a: (a - 2) ** 2 + 1, 5, -4, guess)
-    assert 2 / 1.4 <= step <= 2 / 0.7
-    assert loss == (step - 2) ** 2 + 1
+@pytest.mark.parametrize("guess", [1e-3, 0.5, 2.0, 3.5, 1e5])
+def test_a_line_search_finds_the_bottom_of_a_parabola(guess):
+    assert search_line(lambda a: (a - 2) ** 2 + 1, 5, -4, guess) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("guess", [0.01, 0.5, 5.0, 50.0])
+def test_a_line_search_follows_a_loss_that_flattens_before_it_rises(guess):
+    def loss(a):  # lowest at 4
+        return math.exp(-a) + math.exp(a - 8)
+
+    assert loss(search_line(loss, loss(0), math.exp(-8) - 1, guess)) < 1.5 * loss(4)
 
 
 def test_a_line_search_backs_away_from_a_loss_that_is_not_a_number():
-    step, loss = search_line(lambda a: math.nan if a > 3 else (a - 2) ** 2, 4, -4, 1000)
-    assert step <= 3
-    assert loss < 1
+    assert 0.5 < search_line(lambda a: math.nan if a > 3 else (a - 2) ** 2, 4, -4, 1000) <= 3
 
 
 def test_a_line_search_stays_put_when_nothing_is_better():
-    assert search_line(lambda a: 1 + a, 1, -1, 1) == (0, 1)
+    assert search_line(lambda a: 1 + a, 1, -1, 1) == 0
 
 
 def fitted(x, y, hidden, line_searches, epochs=1):

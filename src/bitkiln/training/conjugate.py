@@ -72,7 +72,7 @@ class _Minimiser:
         upper = bound(loss_gradients, given_first_sums=True)
         self._first_layer = build(bound(first_sums))
         self._scores = build(upper.inference("scores"))
-        self._gradients = build(upper.training())
+        self._gradients = build(upper)
         updated: list[nodes.State] = list(upper.graph.updates)
         self._shapes = {state.name.removesuffix("_gradient"): state.shape for state in updated}
         self._zeros = {state.name: np.zeros(state.shape) for state in updated}
@@ -83,24 +83,23 @@ class _Minimiser:
     def minimise(self, state: Arrays, batch: Feed) -> Arrays:
         point = np.concatenate([state[name].ravel() for name in self._shapes])
         sums = self._sums(point, batch)
-        loss = self._loss(point, sums, batch)
-        hoped_gain, direction, previous = loss / 4, point, None
+        # A step is guessed from the share of the loss that it would remove on the tangent.
+        share, direction, previous = 0.5, point, None
         for _ in range(self._line_searches):
-            gradient = self._gradient(point, sums, batch)
+            loss, gradient = self._gradient(point, sums, batch)
             if previous is not None:
                 turn = max(gradient @ (gradient - previous) / (previous @ previous), 0)
                 direction = turn * direction - gradient
             if previous is None or not direction @ gradient < 0:
                 direction = -gradient
-            if not (slope := float(direction @ gradient)) < 0:
+            if not (slope := float(direction @ gradient)) < 0 < loss:
                 break
             drift = self._sums(direction, batch)
             along = partial(self._loss_along, point, sums, direction, drift, batch)
-            step, lower = search_line(along, loss, slope, hoped_gain / -slope)
-            if not step:
+            if not (step := search_line(along, loss, slope, share * loss / -slope)):
                 break
             point, sums = point + step * direction, sums + step * drift
-            hoped_gain, loss, previous = min(2 * (loss - lower), lower), lower, gradient
+            share, previous = step * -slope / loss, gradient
         return self._named(point)
 
     def _sums(self, point: Rows, batch: Feed) -> Rows:
@@ -109,19 +108,20 @@ class _Minimiser:
     def _loss_along(
         self, point: Rows, sums: Rows, direction: Rows, drift: Rows, batch: Feed, step: float
     ) -> float:
-        return self._loss(point + step * direction, sums + step * drift, batch)
+        outcome = self._run(self._scores, point + step * direction, sums + step * drift, batch)
+        return self._loss(outcome, batch)
 
-    def _loss(self, point: Rows, sums: Rows, batch: Feed) -> float:
-        scores = self._run(self._scores, point, sums, batch).outputs["scores"].astype(np.float64)
-        y = batch.data["y"]
+    def _loss(self, outcome: Outcome, batch: Feed) -> float:
+        scores, y = outcome.outputs["scores"].astype(np.float64), batch.data["y"]
         if self._regression:
             return float(np.square(scores - y).sum() / 2)
         scores -= scores.max(axis=1, keepdims=True)
         return float(np.log(np.exp(scores).sum(axis=1)).sum() - (scores * y).sum())
 
-    def _gradient(self, point: Rows, sums: Rows, batch: Feed) -> Rows:
-        state = self._run(self._gradients, point, sums, batch).state
-        return np.concatenate([state[f"{name}_gradient"].ravel() for name in self._shapes])
+    def _gradient(self, point: Rows, sums: Rows, batch: Feed) -> tuple[float, Rows]:
+        outcome = self._run(self._gradients, point, sums, batch)
+        parts = [outcome.state[f"{name}_gradient"].ravel() for name in self._shapes]
+        return self._loss(outcome, batch), np.concatenate(parts)
 
     def _run(self, engine: Engine, point: Rows, sums: Rows, batch: Feed) -> Outcome:
         return engine.run(self._named(point) | self._zeros | {FIRST_SUMS: sums}, batch)

@@ -4,28 +4,33 @@ import math
 from collections.abc import Callable
 
 _MOST_PROBES = 12
-_NEAR = 0.7, 1.4  # a step this close to the parabola's lowest point is kept
-_LEAST_CHANGE, _MOST_CHANGE = 0.1, 3.0
+_GROWTH = 2.0
+_LEAST_SHARE = 0.1  # of a step that went much too far
 
 
-def search_line(
-    loss_at: Callable[[float], float], loss: float, slope: float, step: float
-) -> tuple[float, float]:
-    """The best step found, starting from `step`, and its loss. It is 0 if none beats `loss`.
+def search_line(loss_at: Callable[[float], float], loss: float, slope: float, step: float) -> float:
+    """The step to the lowest loss, starting from a guess. It is 0 if none beats `loss`.
 
-    Each probe gives a parabola with the loss and the slope at 0, and the next goes to its bottom.
+    Shrink the guess until the loss falls, grow it until the loss rises again, and take the bottom
+    of the parabola through the last three points.
     """
-    best_loss, best_step = loss, 0.0
     for _ in range(_MOST_PROBES):
-        found = loss_at(step)
-        improved = found < best_loss
-        if improved:
-            best_loss, best_step = found, step
-        elif best_step:
+        if (found := loss_at(step)) < loss:
             break
-        above_tangent = found - loss - slope * step if math.isfinite(found) else math.inf
-        change = -slope * step / (2 * above_tangent) if above_tangent > 0 else math.inf
-        if improved and _NEAR[0] <= change <= _NEAR[1]:
+        above_tangent = found - loss - slope * step
+        share = -slope * step / (2 * above_tangent) if above_tangent > 0 else 0
+        step *= max(share, _LEAST_SHARE)
+    else:
+        return 0.0
+    before, loss_before = 0.0, loss
+    for _ in range(_MOST_PROBES):
+        beyond = _GROWTH * step
+        loss_beyond = loss_at(beyond)
+        if not math.isfinite(loss_beyond):
             break
-        step *= min(max(change, _LEAST_CHANGE), _MOST_CHANGE)
-    return best_step, best_loss
+        if loss_beyond >= found:
+            fall = (loss_before - found) / (step - before)
+            rise = (loss_beyond - found) / (beyond - step)
+            return (before + step + (beyond - before) * fall / (fall + rise)) / 2
+        before, loss_before, step, found = step, found, beyond, loss_beyond
+    return step
