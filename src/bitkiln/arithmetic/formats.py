@@ -116,22 +116,29 @@ class Fixed:
         # Bring huge values within int64 without changing what they round to.
         reach = math.ldexp(self.step, MAX_BITS + 1)
         near = np.fmod(real, reach) if wraps else np.clip(real, -reach, reach)
-        scaled = near * math.ldexp(1, self.frac_bits + _GUARD_BITS)
-        whole = np.floor(scaled)
-        guarded = whole.astype(np.int64) | (whole != scaled)  # a sticky bit tells ties apart
-        draw: Any = 0
-        if self.rounding == "stochastic":
-            draw = random.draws(seed, "quantize", 0, (1, real.size), _GUARD_BITS)
-            draw = draw.reshape(real.shape)
-        codes = round_off(
-            guarded, _GUARD_BITS, self.rounding, width=64, draw=draw, draw_bits=_GUARD_BITS
-        )
+        codes = self._rounded(near, seed)
         low, high = self.codes.low, self.codes.high
         if wraps:
             return np.asarray(((codes - low) & (high - low)) + low)
         if self.overflow == "zero":
             return np.where((codes < low) | (codes > high), 0, codes)
         return np.asarray(np.clip(codes, low, high))
+
+    def _rounded(self, real: NDArray[np.float64], seed: int) -> NDArray[np.int64]:
+        if self.rounding == "half_even":  # IEEE's own, in a quarter of the passes over the data
+            return np.asarray(np.rint(real * math.ldexp(1, self.frac_bits)), np.int64)
+        scaled = real * math.ldexp(1, self.frac_bits + _GUARD_BITS)
+        whole = np.floor(scaled)
+        guarded = whole.astype(np.int64) | (whole != scaled)  # a sticky bit tells ties apart
+        draw: Any = 0
+        if self.rounding == "stochastic":
+            draw = random.draws(seed, "quantize", 0, (1, real.size), _GUARD_BITS)
+            draw = draw.reshape(real.shape)
+        return np.asarray(
+            round_off(
+                guarded, _GUARD_BITS, self.rounding, width=64, draw=draw, draw_bits=_GUARD_BITS
+            )
+        )
 
     def decode(self, codes: ArrayLike) -> NDArray[np.float64]:
         return np.asarray(np.asarray(codes, dtype=np.float64) * self.step)

@@ -65,22 +65,25 @@ def blocks_per_row(columns: int, bits: int) -> int:
 
 
 def draws(
-    seed: int, stream: str, step: int, shape: tuple[int, int], bits: int
+    seed: int, stream: str, step: int | range, shape: tuple[int, int], bits: int
 ) -> NDArray[np.int64]:
-    """Uniform integers below `2**bits`."""
+    """Uniform integers below `2**bits`. Those of several steps come one below another."""
     rows, columns = shape
     per_row = blocks_per_row(columns, bits)
-    key_low, key_high, count = np.array([[seed], [stream_key(stream)], [step]]).astype(np.uint32)
+    key_low, key_high = np.array([[seed], [stream_key(stream)]]).astype(np.uint32)
+    count = np.array(step).astype(np.uint32).reshape(-1, 1)
     words = threefry((key_low, key_high), (count, np.arange(rows * per_row, dtype=np.uint32)))
-    slots = np.stack(words, axis=1).astype("<u4").view(f"<u{slot_bits(bits) // 8}")
-    return slots.reshape(rows, -1 if rows else 0)[:, :columns].astype(np.int64) & (1 << bits) - 1
+    slots = np.stack(words, axis=2).astype("<u4").view(f"<u{slot_bits(bits) // 8}")
+    slots = slots.reshape(len(count) * rows, per_row * 64 // slot_bits(bits))
+    return slots[:, :columns].astype(np.int64) & (1 << bits) - 1
 
 
-def permutation(seed: int, stream: str, step: int, n: int) -> NDArray[np.int64]:
-    """A shuffle of `range(n)` that no library version can change."""
+def permutation(seed: int, stream: str, step: int | range, n: int) -> NDArray[np.int64]:
+    """A shuffle of `range(n)` that no library version can change; for several steps, a row each."""
     # The index in the low bits makes the keys distinct, so any sort gives the same order.
-    keys = draws(seed, stream, step, (1, n), 31)[0] << 32 | np.arange(n)
-    return np.asarray(np.sort(keys) & 0xFFFFFFFF)
+    keys = draws(seed, stream, step, (1, n), 31) << 32 | np.arange(n)
+    orders = np.asarray(np.sort(keys) & 0xFFFFFFFF)
+    return orders if isinstance(step, range) else orders.ravel()
 
 
 def uniform(seed: int, stream: str, shape: tuple[int, int]) -> NDArray[np.float64]:

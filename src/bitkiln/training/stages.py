@@ -1,6 +1,7 @@
 """Turn an experiment into its stages: one program each, with every default filled in."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -32,6 +33,7 @@ MAX_STATE_ELEMENTS = 1 << 28
 MAX_STEP_ELEMENTS = 1 << 30
 _PREDICTION_BATCH = 100
 _FEED_ELEMENTS = 1 << 21
+_SHUFFLED_ROWS = 1 << 16
 # Hinton and Salakhutdinov's recipe, whose batch sizes and epochs the DBN paper shares.
 _RBM_DEFAULTS = {"batch": 100, "epochs": 50, "learning_rate": 0.1, "weight_cost": 0.0002}
 _RBM_MOMENTUM = {"momentum": 0.9, "initial_momentum": 0.5}
@@ -66,6 +68,11 @@ class Stage:
     def steps(self) -> int:
         return self.settings.steps or (self.settings.epochs or 0) * self.steps_per_epoch
 
+    @property
+    def epochs(self) -> int:
+        """Those that are begun, and at least one."""
+        return max(-(-self.steps // self.steps_per_epoch), 1)
+
     @cached_property
     def program(self) -> Program:
         return self.bound(self.rule, self.batch)
@@ -76,45 +83,55 @@ class Stage:
         return self.bound(self.rule, _PREDICTION_BATCH) if self.built_in else self.program
 
     def bound(self, rule: Rule, batch: int, features: int | None = None) -> Program:
-        epochs = max(-(-self.steps // self.steps_per_epoch), 1)
         step = Step(
             batch=batch,
             features=features or self.layout.features,
             outputs=self.layout.outputs,
             regression=self.layout.task == "regression",
-            learning_rate=self.settings.learning_rates(epochs),
-            momentum=self.settings.momenta(epochs),
+            learning_rate=self.settings.learning_rates(self.epochs),
+            momentum=self.settings.momenta(self.epochs),
         )
         return bind(trace(rule, step), self.numerics)
 
     def feeds(self, data: Mapping[str, Codes], start: int, stop: int) -> Iterator[Feed]:
-        """The steps from `start` up to `stop`. No feed runs over the end of an epoch."""
+        """The steps from `start` up to `stop`. A feed ends where a coefficient changes."""
         arrays = {name: codes for name, codes in data.items() if isinstance(codes, np.ndarray)}
         while start < stop:
-            epoch, first = divmod(start, self.steps_per_epoch)
-            rows = self.batches(epoch)[first : first + stop - start]
+            following = bisect_right(self._changes, start)
+            rows = self.batches(start, min([stop, *self._changes[following : following + 1]]))
             if len(arrays) < len(data):  # too large to keep encoded
                 rows = rows[: max(_FEED_ELEMENTS // (self.batch * self.layout.features), 1)]
                 picked = {name: codes[rows.ravel()] for name, codes in data.items()}
                 feed = Feed(picked, np.arange(rows.size).reshape(rows.shape))
             else:
                 feed = Feed(arrays, rows)
-            coefficients = self.program.coefficients(epoch)
+            coefficients = self.program.coefficients(start // self.steps_per_epoch)
             yield replace(feed, coefficients=coefficients, seed=self.seed, first_step=start)
             start += len(rows)
 
-    def batches(self, epoch: int) -> NDArray[Any]:
-        if epoch not in self._shuffles:
-            order = random.permutation(self.seed, "shuffle", epoch, self.layout.train_rows)
+    def batches(self, start: int, stop: int) -> NDArray[Any]:
+        """The rows of each step from `start` on. There may be fewer steps than up to `stop`."""
+        # Small epochs are shuffled many at a time, or that would take longer than their steps.
+        together = min(max(_SHUFFLED_ROWS // self.layout.train_rows, 1), self.epochs)
+        block, first = divmod(start, together * self.steps_per_epoch)
+        if block not in self._shuffles:
+            epochs = range(block * together, (block + 1) * together)
+            orders = random.permutation(self.seed, "shuffle", epochs, self.layout.train_rows)
             self._shuffles.clear()
-            self._shuffles[epoch] = order[: self.steps_per_epoch * self.batch].reshape(
-                -1, self.batch
-            )
-        return self._shuffles[epoch]
+            used = orders[:, : self.steps_per_epoch * self.batch]
+            self._shuffles[block] = used.reshape(-1, self.batch)
+        return self._shuffles[block][first : first + stop - start]
 
     @cached_property
     def _shuffles(self) -> dict[int, NDArray[Any]]:
         return {}
+
+    @cached_property
+    def _changes(self) -> list[int]:
+        """The steps at which some coefficient gets a new value."""
+        schedules = (node.schedule for node in self.program.graph.all(nodes.Coefficient))
+        epochs = {int(n) + 1 for values in schedules for n in np.flatnonzero(np.diff(values))}
+        return sorted(epoch * self.steps_per_epoch for epoch in epochs)
 
 
 def resolved(experiment: Experiment, layout: Layout) -> Experiment:
