@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the fix; the command line exits with 2."""
 
 
+class ToolError(Exception):
+    """A tool refused its input, or a simulated trainer hung, crashed or broke its protocol."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     names = sorted(known)

@@ -118,12 +118,6 @@ def test_given_test_rows_share_the_class_numbers():
         from_arrays(np.eye(3), ["a", "b", "c"], test=(np.eye(3)[:1], ["d"]))
 
 
-def test_paths_are_anchored_and_names_are_not(tmp_path):
-    spec = DataSpec(source="a.csv", test="../b.csv").anchored(tmp_path / "in")
-    assert (spec.source, spec.test) == (str(tmp_path / "in/a.csv"), str(tmp_path / "b.csv"))
-    assert DataSpec(source="mnist").anchored(tmp_path).source == "mnist"
-
-
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

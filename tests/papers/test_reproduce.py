@@ -30,7 +30,9 @@ def size(experiment):
 @pytest.mark.parametrize("name", STUDIES)
 def test_each_study_is_an_experiment_with_a_smaller_quick_setting(name):
     study = STUDIES[name]
-    full, quick = (bitkiln.load_experiment(study.path, keys) for keys in (None, study.changes("quick")))
+    full, quick = (
+        bitkiln.load_experiment(study.path, keys) for keys in (None, study.changes("quick"))
+    )
     assert size(quick) < size(full)
     assert full.sweep.seeds == 40 or study.group != "dbn"
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from bitkiln.cli.shared import ExperimentName, Json, Out, Settings, print_json, say
+from bitkiln.cli.shared import ExperimentName, Json, Out, Settings, print_json, say, shown
 
 if TYPE_CHECKING:
     from bitkiln.deploy import Verification
@@ -90,14 +90,5 @@ def _print_verification(checked: "Verification") -> None:
 
 
 def _print_figures(figures: Mapping[str, Any]) -> None:
-    def show(value: Any) -> str:
-        if isinstance(value, Mapping):
-            return ", ".join(f"{key} {show(part)}" for key, part in value.items())
-        if isinstance(value, list | tuple):
-            return " × ".join(map(show, value))
-        if isinstance(value, float):
-            return f"{value:,.{0 if abs(value) >= 1000 else 3}f}".removesuffix(".000")
-        return f"{value:,}" if type(value) is int else str(value)
-
     for key, value in figures.items():
-        print(f"  {key.replace('_', ' ')}: {show(value)}")
+        print(f"  {key.replace('_', ' ')}: {shown(value)}")

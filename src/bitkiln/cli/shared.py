@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,6 +37,19 @@ def resumable(hint: str = "Finished runs are stored; run it again to continue.")
 
 def print_json(content: Any) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def shown(value: Any) -> str:
+    """A figure, a shape or a few named figures, on one line."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} {shown(part)}" for key, part in value.items())
+    if isinstance(value, list | tuple):
+        return ("×" if all(type(n) is int for n in value) else ", ").join(
+            map(shown, value)
+        ) or "none"
+    if type(value) in (int, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> None:

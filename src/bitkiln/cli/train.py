@@ -13,6 +13,7 @@ from bitkiln.cli.shared import (
     print_table,
     progress_bars,
     resumable,
+    shown,
 )
 from bitkiln.errors import InputError, suggestion
 
@@ -158,15 +159,6 @@ def _print_hardware(plan: dict[str, Any] | str) -> None:
     if isinstance(plan, str):
         print(f"No hardware: {plan}")
         return
-
-    def shown(value: Any) -> str:
-        if isinstance(value, dict):
-            return ", ".join(f"{key} {shown(item)}" for key, item in value.items())
-        if isinstance(value, list | tuple):
-            return "×".join(map(shown, value))
-        if isinstance(value, int | float):
-            return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-        return str(value)
 
     tables = []
     for key, value in plan.items():

@@ -52,6 +52,13 @@ class Dataset:
     feature_names: tuple[str, ...] | None
     layout: Layout
 
+    def training_values(self) -> dict[str, tuple[NDArray[Any], Scaling]]:
+        """The raw values that training scales: the features `x`, and a regression's targets `y`."""
+        found = {"x": (self.train.features, self.scaling)}
+        if self.train.targets is not None and self.target_scaling is not None:
+            found["y"] = self.train.targets, self.target_scaling
+        return found
+
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the rows in each split, the scalings and the label names."""

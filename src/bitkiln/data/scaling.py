@@ -18,7 +18,7 @@ from bitkiln.errors import InputError
 Floats = NDArray[np.float64]
 Tails = Literal["keep", "compress", "clip"]
 
-_KNEE = 4.0  # compression starts here and approaches twice this
+KNEE = 4.0  # compression starts here and approaches twice this
 _BLOCK_CELLS = 1 << 20
 
 
@@ -49,19 +49,23 @@ class Scaling:
             np.clip(rows, 0.0, 1.0, out=rows)
         elif self.tails == "compress":
             cells = rows.reshape(-1)
-            far = np.flatnonzero((cells > _KNEE) | (cells < -_KNEE))
-            root = np.sqrt(np.sqrt(np.abs(cells[far]) / _KNEE))
-            cells[far] = np.copysign(2 * _KNEE - _KNEE / root, cells[far])
+            far = np.flatnonzero((cells > KNEE) | (cells < -KNEE))
+            root = np.sqrt(np.sqrt(np.abs(cells[far]) / KNEE))
+            cells[far] = np.copysign(2 * KNEE - KNEE / root, cells[far])
         return rows
+
+    def ends(self, raw_rows: NDArray[Any]) -> Floats:
+        """Two rows: each column's lowest and highest scaled value."""
+        return self.apply([raw_rows.min(axis=0), raw_rows.max(axis=0)])
 
     def invert(self, scaled_rows: ArrayLike) -> Floats:
         """Rows in their raw units again. What was clipped stays clipped."""
         offset, divisor = self._arrays
         rows = np.array(scaled_rows, dtype=np.float64)
         if self.tails == "compress":
-            far = np.abs(rows) > _KNEE
-            root = _KNEE / np.maximum(2 * _KNEE - np.abs(rows[far]), 2.0**-50)
-            rows[far] = np.copysign(_KNEE * np.square(np.square(root)), rows[far])
+            far = np.abs(rows) > KNEE
+            root = KNEE / np.maximum(2 * KNEE - np.abs(rows[far]), 2.0**-50)
+            rows[far] = np.copysign(KNEE * np.square(np.square(root)), rows[far])
         return rows * divisor + offset
 
     def to_json(self) -> dict[str, Any]:
@@ -106,7 +110,7 @@ def fit_targets(targets: Floats, method: ScalingMethod) -> Scaling:
     def bounded_moments(columns: Floats) -> tuple[Floats, Floats]:
         mean, deviation = _moments(columns)
         farthest = np.maximum(mean - columns[:, 0], columns[:, -1] - mean)
-        return mean, np.maximum(deviation, farthest / (2 * _KNEE))
+        return mean, np.maximum(deviation, farthest / (2 * KNEE))
 
     return Scaling() if method == "none" else _by_column(targets, bounded_moments, "keep")
 
@@ -156,7 +160,7 @@ def _bulk(columns: Floats) -> tuple[Floats, Floats]:
     each, count = np.arange(len(columns)), columns.shape[1]
     median = columns[:, count // 2, None]
     distances = np.abs(columns - median)
-    distances.sort()
+    distances.sort(kind="stable")  # they fall, then rise, and this sort merges the two runs
     last = np.maximum(np.count_nonzero(distances, axis=1) - 1, 0)
     first = count - 1 - last
     reach = 3 * distances[each, first + last * 9 // 10][:, None]

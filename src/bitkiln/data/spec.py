@@ -1,7 +1,6 @@
 """The [data] table of an experiment."""
 
 import os
-from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -83,14 +82,3 @@ class DataSpec(Spec):
     @property
     def label_columns(self) -> tuple[str, ...]:
         return (self.label,) if isinstance(self.label, str) else self.label or ()
-
-    def anchored(self, base: Path) -> Self:
-        """A copy whose relative paths are made absolute against the folder `base`."""
-        paths = {"source": None if self.source in NAMED_SOURCES else self.source, "test": self.test}
-        return self.model_copy(
-            update={
-                key: os.path.realpath(base / os.path.expanduser(path))  # noqa: PTH111
-                for key, path in paths.items()
-                if path is not None
-            }
-        )

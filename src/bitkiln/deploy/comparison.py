@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bitkiln.deploy.target import Simulation, SimulationError
+from bitkiln.deploy.target import Simulation
 from bitkiln.deploy.vectors import Vectors
+from bitkiln.errors import ToolError
 from bitkiln.graph.engine import Engine, Feed
 from bitkiln.graph.program import Arrays, Program
 
@@ -146,7 +147,7 @@ def _mispredicts(
 def _first_difference(kind: Kind, step: int, expected: Arrays, actual: Arrays) -> Mismatch | None:
     for name, codes in expected.items():
         if name not in actual or actual[name].shape != codes.shape:
-            raise SimulationError(f"The trainer did not give back all of {name}.")
+            raise ToolError(f"The trainer did not give back all of {name}.")
         if (wrong := codes != actual[name]).any():
             index = tuple(int(n) for n in np.unravel_index(wrong.argmax(), wrong.shape))
             return Mismatch(kind, step, name, index, int(codes[index]), int(actual[name][index]))

@@ -1,17 +1,14 @@
 """The HLS target: C++ for Vitis HLS, checked in C simulation."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bitkiln.deploy.target import Generated, SimulationError, Trainer
+from bitkiln.deploy.target import Generated, Trainer
 from bitkiln.errors import InputError
-from bitkiln.graph.engine import Feed
-from bitkiln.graph.program import Arrays
 from bitkiln.hls import design
 from bitkiln.hls.lanes import Lanes, affordable
-from bitkiln.hls.simulation import CSimulation, CSimulationError
+from bitkiln.hls.simulation import CSimulation
 
 
 def generate(trainer: Trainer, *, synth: bool) -> Generated:
@@ -42,8 +39,7 @@ def simulate(
 ) -> "_Simulation":
     if simulator is not None:
         raise InputError("--simulator is for --to verilog. To choose the C++ compiler, set CXX.")
-    with _as_failed_check():
-        compiled = CSimulation(trainer.program, _top(trainer), folder, scratch, headers)
+    compiled = CSimulation(trainer.program, _top(trainer), folder, scratch, headers)
     return _Simulation(compiled, trainer.golden.steps)
 
 
@@ -58,27 +54,11 @@ def _top(trainer: Trainer) -> str:
     return f"{trainer.name}_trainer"
 
 
-@contextmanager
-def _as_failed_check() -> Iterator[None]:
-    try:
-        yield
-    except CSimulationError as error:
-        raise SimulationError(str(error)) from None
-
-
 class _Simulation:
     def __init__(self, compiled: CSimulation, golden_steps: int) -> None:
+        self.train, self.predict = compiled.train, compiled.predict
         self._compiled, self._golden_steps = compiled, golden_steps
 
-    def train(self, state: Arrays, feed: Feed) -> tuple[Arrays, Mapping[str, int]]:
-        with _as_failed_check():
-            return self._compiled.train(state, feed)
-
-    def predict(self, state: Arrays, feed: Feed) -> Arrays:
-        with _as_failed_check():
-            return self._compiled.predict(state, feed)
-
     def finish(self) -> Mapping[str, Any]:
-        with _as_failed_check():
-            self._compiled.run_test_bench(self._golden_steps)
+        self._compiled.run_test_bench(self._golden_steps)
         return {}

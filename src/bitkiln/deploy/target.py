@@ -40,10 +40,6 @@ class Generated:
     figures: Mapping[str, Any] = field(default_factory=dict)
 
 
-class SimulationError(Exception):
-    """The files do not compile, or the design hangs or breaks its protocol: a failed check."""
-
-
 class Simulation(Protocol):
     """A compiled trainer. Each call starts afresh: load `state`, clear the counters, run `feed`."""
 
@@ -69,7 +65,8 @@ class Target(Protocol):
     ) -> Simulation:
         """Compile the sources in `folder` as they are on disk, writing only to `scratch`.
 
-        A missing tool or an unknown `simulator` raises `InputError`.
+        A missing tool or an unknown `simulator` raises `InputError`. Sources that do not compile,
+        here, or misbehave, later, raise `ToolError`: a failed check.
         """
 
 

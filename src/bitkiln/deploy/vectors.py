@@ -25,8 +25,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bitkiln.arithmetic import hexadecimal
 from bitkiln.arithmetic.formats import Fixed
-from bitkiln.deploy.target import Simulation, SimulationError
+from bitkiln.deploy.target import Simulation
+from bitkiln.errors import ToolError
 from bitkiln.graph import nodes
 from bitkiln.graph.engine import Feed
 from bitkiln.graph.program import Arrays, Program
@@ -129,10 +131,7 @@ def _tensors(program: Program) -> Iterator[tuple[str, str, Fixed]]:
 
 
 def _to_hex(codes: NDArray[Any], chosen: Fixed) -> str:
-    words = codes.astype(np.int64).reshape(-1, 1) & (1 << chosen.bits) - 1
-    nibbles = words >> 4 * np.arange(-(-chosen.bits // 4))[::-1] & 15
-    digits = np.frombuffer(b"0123456789abcdef", np.uint8)[nibbles]
-    return np.pad(digits, ((0, 0), (0, 1)), constant_values=ord("\n")).tobytes().decode()
+    return hexadecimal.lines(hexadecimal.digits(codes, chosen.bits), b"\n").decode()
 
 
 def _from_hex(path: Path, chosen: Fixed, shape: tuple[int, ...]) -> NDArray[np.int64]:
@@ -142,7 +141,7 @@ def _from_hex(path: Path, chosen: Fixed, shape: tuple[int, ...]) -> NDArray[np.i
         if (codes >> chosen.bits).any():
             raise ValueError
     except (OSError, ValueError, OverflowError):
-        raise SimulationError(
+        raise ToolError(
             f"{path} is missing or damaged: it should hold {int(np.prod(shape))} "
             f"hexadecimal values of {chosen.bits} bits."
         ) from None

@@ -15,9 +15,9 @@ from bitkiln.data import Dataset
 from bitkiln.deploy import building, folder, vectors
 from bitkiln.deploy.building import Figures, Status, largest, sole
 from bitkiln.deploy.comparison import Mismatch, against_model, against_vectors
-from bitkiln.deploy.target import SimulationError, Trainer, load_target
+from bitkiln.deploy.target import Trainer, load_target
 from bitkiln.deploy.trainers import Trainers
-from bitkiln.errors import InputError
+from bitkiln.errors import InputError, ToolError
 from bitkiln.graph.nodes import Matmul
 from bitkiln.training.experiment import ExperimentSource, Overrides
 from bitkiln.training.run import Opening
@@ -156,7 +156,7 @@ class _Checker:
         for trainer, start in zip(self.trainers.all, self.trainers.openings(steps), strict=True):
             try:
                 checks[trainer.name] = self._check(trainer, start, steps)
-            except SimulationError as error:
+            except ToolError as error:
                 checks[trainer.name] = StageCheck(str(error))
         return checks
 

@@ -1,22 +1,20 @@
 """The Verilog target: a synthesizable core, checked in RTL simulation."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from bitkiln.deploy.target import Generated, SimulationError, Trainer
+from bitkiln.deploy.target import Generated, Trainer
 from bitkiln.deploy.verilog_files import companions
-from bitkiln.errors import InputError
+from bitkiln.errors import InputError, ToolError
 from bitkiln.graph.engine import Feed
 from bitkiln.graph.program import Arrays
 from bitkiln.hardware import synthesis
 from bitkiln.hardware.emission import verilog
 from bitkiln.hardware.plan import Plan, plan
 from bitkiln.hardware.simulation import SimulatedTrainer
-from bitkiln.hardware.tools import ToolError
 from bitkiln.hls.toolchain import find_compiler
 
 
@@ -47,16 +45,15 @@ def simulate(
     planned, name = plan(trainer.program, trainer.experiment.hardware), _top(trainer)
     path = folder / f"{name}.v"
     if not path.is_file():
-        raise SimulationError(f"{path} is missing.")
-    with _as_failed_check():
-        compiled = SimulatedTrainer(
-            planned.design,
-            name,
-            path.read_bytes(),
-            scratch,
-            compiler=find_compiler(),
-            simulator=simulator or "cxxrtl",
-        )
+        raise ToolError(f"{path} is missing.")
+    compiled = SimulatedTrainer(
+        planned.design,
+        name,
+        path.read_bytes(),
+        scratch,
+        compiler=find_compiler(),
+        simulator=simulator or "cxxrtl",
+    )
     return _Simulation(compiled, planned.cycles_per_step)
 
 
@@ -75,32 +72,21 @@ def _synthesized(planned: Plan, name: str, source: str) -> dict[str, Any]:
     return figures
 
 
-@contextmanager
-def _as_failed_check() -> Iterator[None]:
-    try:
-        yield
-    except ToolError as error:
-        raise SimulationError(str(error)) from None
-
-
 @dataclass(frozen=True)
 class _Simulation:
     compiled: SimulatedTrainer
     predicted_cycles: int
 
     def train(self, state: Arrays, feed: Feed) -> tuple[Arrays, Mapping[str, int]]:
-        with _as_failed_check():
-            return self.compiled.train(state, feed)
+        return self.compiled.train(state, feed)
 
     def predict(self, state: Arrays, feed: Feed) -> Arrays:
-        with _as_failed_check():
-            return self.compiled.predict(state, feed)
+        return self.compiled.predict(state, feed)
 
     def finish(self) -> Mapping[str, Any]:
-        with _as_failed_check():
-            measured = self.compiled.cycles_per_step()
+        measured = self.compiled.cycles_per_step()
         if measured != self.predicted_cycles:
-            raise SimulationError(
+            raise ToolError(
                 f"A step takes {measured:,} cycles, but the schedule has {self.predicted_cycles:,}."
             )
         return {"cycles_per_step": measured, "predicted_cycles_per_step": self.predicted_cycles}

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitkiln.arithmetic.formats import Fixed, Format, parse_format
+from bitkiln.arithmetic.hexadecimal import Characters, digits, lines
 from bitkiln.training.results import Run
-
-_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 
 
 @dataclass(frozen=True)
@@ -44,13 +43,13 @@ def stored_tensors(run: Run) -> list[Stored]:
 
 def mem(tensor: Stored) -> bytes:
     """For Verilog's `$readmemh` and AMD's XPM memories."""
-    return f"// {tensor.title}\n".encode() + _lines(_words(tensor), b"\n")
+    return f"// {tensor.title}\n".encode() + lines(_words(tensor), b"\n")
 
 
 def coe(tensor: Stored) -> bytes:
     """For AMD's Block Memory Generator."""
     head = f"; {tensor.title}\nmemory_initialization_radix=16;\nmemory_initialization_vector=\n"
-    return head.encode() + _lines(_words(tensor), b",\n").removesuffix(b",\n") + b";\n"
+    return head.encode() + lines(_words(tensor), b",\n").removesuffix(b",\n") + b";\n"
 
 
 def mif(tensor: Stored) -> bytes:
@@ -60,24 +59,9 @@ def mif(tensor: Stored) -> bytes:
         f"-- {tensor.title}\nWIDTH={tensor.format.bits};\nDEPTH={depth};\n"
         "ADDRESS_RADIX=HEX;\nDATA_RADIX=HEX;\nCONTENT BEGIN\n"
     )
-    addresses = _hex(np.arange(depth), max((depth - 1).bit_length(), 1))
-    return head.encode() + _lines(addresses, b" : ", _words(tensor), b";\n") + b"END;\n"
+    addresses = digits(np.arange(depth), max((depth - 1).bit_length(), 1))
+    return head.encode() + lines(addresses, b" : ", _words(tensor), b";\n") + b"END;\n"
 
 
-def _words(tensor: Stored) -> NDArray[np.uint8]:
-    return _hex(tensor.codes.ravel(), tensor.format.bits)
-
-
-def _hex(codes: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    words = (codes & (1 << bits) - 1).astype(np.uint32)
-    shifts = np.arange((bits - 1) // 4 * 4, -1, -4, dtype=np.uint32)
-    return np.asarray(_DIGITS[words[:, None] >> shifts & 15])
-
-
-def _lines(first: NDArray[np.uint8], *rest: NDArray[np.uint8] | bytes) -> bytes:
-    """Columns of characters side by side, where bytes repeat on every line."""
-    columns = [
-        np.tile(np.frombuffer(part, np.uint8), (len(first), 1)) if isinstance(part, bytes) else part
-        for part in rest
-    ]
-    return np.hstack([first, *columns]).tobytes()
+def _words(tensor: Stored) -> Characters:
+    return digits(tensor.codes, tensor.format.bits)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bitkiln.arithmetic import functions
 from bitkiln.data import Scaling
+from bitkiln.data.scaling import KNEE
 from bitkiln.errors import InputError
 from bitkiln.exchange.onnx_integers import encoded, run_program
 from bitkiln.exchange.onnx_values import Builder, Value
@@ -17,7 +18,6 @@ from bitkiln.graph.program import Arrays, Program
 from bitkiln.training.model import Model
 
 _MAX_BYTES = (1 << 31) - (1 << 26)  # of a protobuf message, less room for the rest
-_KNEE = 4.0
 
 
 def onnx_model(model: Model, *, exact: bool) -> bytes:
@@ -61,9 +61,9 @@ def _scaled(raw: Value, scaling: Scaling) -> Value:
         return graph.clip(rows, 0, 1)
     if scaling.tails == "keep":
         return rows
-    size = graph.maximum(graph.abs(rows), _KNEE)
-    far = 2 * _KNEE - _KNEE / graph.op("Sqrt", graph.op("Sqrt", size / _KNEE))
-    return graph.where(rows < -_KNEE, -far, graph.where(-rows < -_KNEE, far, rows))
+    size = graph.maximum(graph.abs(rows), KNEE)
+    far = 2 * KNEE - KNEE / graph.op("Sqrt", graph.op("Sqrt", size / KNEE))
+    return graph.where(rows < -KNEE, -far, graph.where(-rows < -KNEE, far, rows))
 
 
 def _contraction(node: Node, args: list[Value]) -> Value:

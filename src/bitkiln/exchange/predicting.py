@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import os
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bitkiln import spreadsheets
 from bitkiln.data import read_rows
 from bitkiln.errors import InputError, suggestion
 from bitkiln.exchange.shared import RunSource, classes, main_output, opened, write_new
@@ -19,8 +18,6 @@ from bitkiln.training.model import Model
 
 if TYPE_CHECKING:
     import polars as pl
-
-_FORMULA = re.compile(r"[=+\-@\t\r](?![0-9.]*$)")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,12 +42,7 @@ class Prediction:
         return frame.insert_column(0, pl.Series("label", self.labels))
 
     def to_csv(self) -> bytes:
-        """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-        frame, buffer = self.to_frame(), io.BytesIO()
-        if self.labels is not None and self.labels.dtype.kind == "U":
-            frame = frame.with_columns(frame["label"].replace(_defused(self.columns)))
-        frame.rename(_defused(tuple(frame.columns))).write_csv(buffer)
-        return buffer.getvalue()
+        return spreadsheets.to_csv(self.to_frame()).encode()
 
     def summary(self) -> dict[str, Any]:
         """What `bitkiln predict --json` prints."""
@@ -113,7 +105,3 @@ def predict_rows(model: Model, rows: NDArray[Any], output: str | None = None) ->
     if model.target_scaling is not None:
         return Prediction(name, model.label_names, model.target_scaling.invert(values))
     return Prediction(name, model.label_names, values, classes(model)[values.argmax(axis=1)])
-
-
-def _defused(texts: tuple[str, ...]) -> dict[str, str]:
-    return {text: f"'{text}" if _FORMULA.match(text) else text for text in texts}

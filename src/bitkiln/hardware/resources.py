@@ -10,6 +10,7 @@ from bitkiln.hardware.devices import Family
 from bitkiln.hardware.gates import Gate
 from bitkiln.hardware.pipeline import Pipeline
 
+RESOURCE_NAMES = {"dsp": "DSPs", "bram36": "36-kbit RAMs", "lut": "LUTs", "ff": "flip-flops"}
 _DSP_AREA, _BRAM36_AREA = 100, 300  # the LUTs that a typical device has for each
 _LARGEST_LUT_RAM = 48  # in LUTs; a larger memory takes block RAM
 LARGEST_LUT_ROM = 128  # in entries

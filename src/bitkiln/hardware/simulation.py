@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bitkiln.errors import InputError, suggestion
+from bitkiln.errors import InputError, ToolError, suggestion
 from bitkiln.graph.engine import Feed
 from bitkiln.graph.program import Arrays
 from bitkiln.hardware.design import Design
 from bitkiln.hardware.pins import pins
 from bitkiln.hardware.registers import BUSY, RANGE_ERROR, Address, Command, RegisterMap
-from bitkiln.hardware.tools import ToolError, render, run, yosys
+from bitkiln.hardware.tools import render, run, yosys
 from bitkiln.hardware.transfers import Transfer
 
 SIMULATORS = ("cxxrtl", "verilator")

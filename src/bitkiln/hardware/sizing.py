@@ -9,7 +9,7 @@ from bitkiln.errors import InputError
 from bitkiln.graph.program import Program
 from bitkiln.hardware.design import GENERATOR, Design, lane_cost
 from bitkiln.hardware.jobs import Job, jobs
-from bitkiln.hardware.resources import Resources, datapath, logic, mux_luts
+from bitkiln.hardware.resources import RESOURCE_NAMES, Resources, datapath, logic, mux_luts
 from bitkiln.hardware.spec import MAX_SIDE, HardwareSpec
 from bitkiln.hardware.timing import READ, Lanes, walk
 from bitkiln.hardware.transfers import transfers
@@ -20,7 +20,6 @@ _DEVICE_FILL = 0.8  # of a device's LUTs and flip-flops, so that the design stil
 _BUDGET_FILL = 0.97  # of those that the user allows, since their numbers are estimates
 _PREDICTION_WEIGHT = 0.05
 _OVERLAPPED_WEIGHT = 0.5
-_NAMES = {"dsp": "DSPs", "bram36": "36-kbit RAMs", "lut": "LUTs", "ff": "flip-flops"}
 
 
 class _Sketch(NamedTuple):
@@ -185,7 +184,7 @@ def _search(sizer: _Sizer, arrays: Sequence[Lanes], budget: Mapping[str, float])
 def _refusal(design: Design, spec: HardwareSpec, over: Mapping[str, float]) -> str:
     needs = design.resources.as_dict()
     amounts = " and ".join(
-        f"{needs[name]:,.10g} {_NAMES[name]} where {spec.budget[name]:,} are allowed"
+        f"{needs[name]:,.10g} {RESOURCE_NAMES[name]} where {spec.budget[name]:,} are allowed"
         for name in over
     )
     rows, columns = design.array

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bitkiln.arithmetic import random
 from bitkiln.errors import InputError
@@ -19,9 +18,7 @@ from bitkiln.hls.names import Names
 from bitkiln.hls.tails import Symbols, counter_name
 from bitkiln.hls.types import format_type
 from bitkiln.hls.writer import Writer, call
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
+from bitkiln.templating import render_template
 
 _FILES = (
     "README.md", "trainer.h", "trainer.cpp", "types.h", "kernels.h", "functions.h", "support.h",
@@ -78,22 +75,8 @@ def generate(program: Program, project: Project) -> dict[str, str]:
 
 
 def render(template: str, **context: Any) -> str:
-    return _environment().get_template(f"{template}.jinja").render(context)
-
-
-@cache
-def _environment() -> Environment:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    environment = Environment(
-        loader=PackageLoader("bitkiln.hls"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.globals.update(random=random, format_type=format_type, counter_name=counter_name)
-    return environment
+    helpers = {"random": random, "format_type": format_type, "counter_name": counter_name}
+    return render_template("bitkiln.hls", template, helpers | context)
 
 
 def _check_formats(program: Program) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bitkiln.errors import ToolError
 from bitkiln.graph import nodes
 from bitkiln.graph.engine import Feed
 from bitkiln.graph.program import Arrays, Program
@@ -19,10 +20,6 @@ from bitkiln.hls.toolchain import find_compiler, find_headers
 
 _SECONDS_PER_OPERATION = 1e-5  # far more than any healthy run needs
 _FLAGS = ("-std=c++14", "-w")
-
-
-class CSimulationError(Exception):
-    """The sources do not compile, or the trainer crashes, hangs or breaks its protocol."""
 
 
 class _Command(IntEnum):
@@ -87,7 +84,7 @@ class CSimulation:
         for command in (_Command.LOAD, *commands):
             head, rest = np.split(rest, [len(self._interface.points) + 2])
             if len(head) < len(self._interface.points) + 2 or head[0]:
-                raise CSimulationError(f"The trainer did not take all input of {command.name}.")
+                raise ToolError(f"The trainer did not take all input of {command.name}.")
             words, rest = np.split(rest, [int(head[-1])])
             answers.append((head[1:-1], words))
         return answers[1:]
@@ -97,7 +94,7 @@ class CSimulation:
     ) -> Arrays:
         sizes = [math.prod(node.shape) for node in wanted.values()]
         if len(words) != steps * sum(sizes):
-            raise CSimulationError(
+            raise ToolError(
                 f"The trainer sent {len(words)} words where {steps * sum(sizes)} were due."
             )
         parts = np.split(words.reshape(steps, -1), np.cumsum(sizes, dtype=int)[:-1], axis=1)
@@ -113,18 +110,18 @@ class CSimulation:
         if done.returncode:
             lines = done.stdout.splitlines()
             errors = [line for line in lines if "error" in line] or lines
-            raise CSimulationError("The C++ does not compile:\n" + "\n".join(errors[:5]))
+            raise ToolError("The C++ does not compile:\n" + "\n".join(errors[:5]))
 
     def _execute(self, program: str, arguments: Sequence[str], steps: int) -> None:
         patience = 60 + self._operations * (steps + 1) * _SECONDS_PER_OPERATION
         try:
             done = self._call([str(self._scratch / program), *arguments], patience)
         except subprocess.TimeoutExpired:
-            raise CSimulationError(f"The trainer hung for {patience:.0f} s.") from None
+            raise ToolError(f"The trainer hung for {patience:.0f} s.") from None
         if done.returncode or "read while empty" in done.stdout:
             what = "The test bench" if program == "testbench" else "The trainer"
             last = "".join(done.stdout.strip().splitlines()[-1:])
-            raise CSimulationError(f"{what} ended with status {done.returncode}. {last}".strip())
+            raise ToolError(f"{what} ended with status {done.returncode}. {last}".strip())
 
     def _call(self, command: list[str], timeout: float | None) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

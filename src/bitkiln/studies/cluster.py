@@ -21,7 +21,7 @@ class Cluster:
             import distributed
         except ImportError:
             raise InputError(
-                "--scheduler needs Dask. Install bitkiln's extra: pip install '.[cluster]'."
+                "--scheduler needs Dask. Run `pip install 'bitkiln[cluster]'`."
             ) from None
         self._dask: Any = distributed
         self._address = address

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 from filelock import FileLock
 
 from bitkiln.errors import InputError
@@ -91,9 +90,3 @@ def _ledger(folder: Path) -> dict[str, list[str]]:
     if not (folder / _LEDGER).exists():
         return {}
     return dict(read_manifest(folder / _LEDGER, "ledger", 1)["files"])
-
-
-def to_csv(frame: pl.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = frame.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1"))
-    return safe.rename(lambda name: "'" * name.startswith(tuple("=+-@\t\r")) + name).write_csv()

@@ -8,8 +8,9 @@ from typing import Any
 from bitkiln.data import Dataset
 from bitkiln.errors import InputError
 from bitkiln.hardware.spec import HardwareSpec
+from bitkiln.spreadsheets import to_csv
 from bitkiln.studies import costs, grid
-from bitkiln.studies.folder import Place, open_store, study_folder, to_csv, write_own, write_study
+from bitkiln.studies.folder import Place, open_store, study_folder, write_own, write_study
 from bitkiln.studies.jobs import Setup, load_study
 from bitkiln.studies.runner import Runner, check_workers
 from bitkiln.studies.sweep_results import Configuration, Sweep

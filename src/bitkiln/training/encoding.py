@@ -87,14 +87,11 @@ def encode_targets(program: Program, dataset: Dataset, split: Split) -> dict[str
 
 def observe_data(program: Program, dataset: Dataset) -> dict[str, Observed]:
     """The range of the training data, and how many of its values do not fit their format."""
-    train, found = dataset.train, {}
-    for name, raw, scaling in (
-        ("x", train.features, dataset.scaling),
-        ("y", train.targets, dataset.target_scaling),
-    ):
-        if raw is None or scaling is None or name not in program.formats:
+    found = {}
+    for name, (raw, scaling) in dataset.training_values().items():
+        if name not in program.formats:
             continue
-        ends, chosen = scaling.apply([raw.min(axis=0), raw.max(axis=0)]), program.formats[name]
+        ends, chosen = scaling.ends(raw), program.formats[name]
         overflows = 0
         if isinstance(chosen, Fixed) and _misfits(ends, chosen):
             chunks = np.array_split(raw, -(-raw.size // _CHUNK_ELEMENTS))

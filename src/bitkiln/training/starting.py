@@ -50,13 +50,9 @@ def begin(
     dataset = _rescaled(experiment, weights, dataset, foreign)
     for name, tensor in values.items():
         _check_fit(f"{weights.source}: {name}", name, tensor, program.formats[name])
-    rows = dataset.train
-    for name, raw, scaling in (
-        ("x", rows.features, dataset.scaling),
-        ("y", rows.targets, dataset.target_scaling),
-    ):
-        if raw is not None and scaling is not None and name in program.formats:
-            ends = scaling.apply([raw.min(axis=0), raw.max(axis=0)])
+    for name, (raw, scaling) in dataset.training_values().items():
+        if name in program.formats:
+            ends = scaling.ends(raw)
             what = f"Scaled as the weights expect, the training data's {name}"
             _check_fit(what, "input" if name == "x" else "target", ends, program.formats[name])
     return values, dataset

@@ -9,6 +9,7 @@ from bitkiln.errors import InputError
 from bitkiln.graph.program import Program
 from bitkiln.hardware.diagram import timing_figure
 from bitkiln.hardware.plan import Plan, plan
+from bitkiln.hardware.resources import RESOURCE_NAMES
 from bitkiln.hardware.spec import HardwareSpec
 from bitkiln.studies import arrival, tables
 from bitkiln.studies.designing import Design
@@ -215,7 +216,7 @@ def _circuits(
         if isinstance(planned, Plan):
             text = "DSPs and RAMs are counted from the plan; LUTs and flip-flops are estimates."
             if amounts := counted.get(name):
-                names = hardware_figures.RESOURCE_NAMES.items()
+                names = RESOURCE_NAMES.items()
                 text += f" Yosys counts {', '.join(f'{amounts[k]:,.10g} {n}' for k, n in names)}."
             draw = partial(hardware_figures.resources, planned, amounts)
             parts = [

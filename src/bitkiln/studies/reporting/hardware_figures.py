@@ -15,10 +15,10 @@ from bitkiln.graph.numerics import Numerics
 from bitkiln.graph.program import Program, bind
 from bitkiln.graph.tracing import Step, trace
 from bitkiln.hardware.plan import Plan
+from bitkiln.hardware.resources import RESOURCE_NAMES
 from bitkiln.studies.reporting.training_figures import BLUE, COLOURS, GREY, RED, SKY, new_figure
 from bitkiln.training.model import Predictor
 
-RESOURCE_NAMES = {"dsp": "DSPs", "bram36": "36-kbit RAMs", "lut": "LUTs", "ff": "Flip-flops"}
 _POWERS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 

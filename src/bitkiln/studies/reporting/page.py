@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from bitkiln import __version__
 from bitkiln.studies.folder import REPORT_FILE, write_own
 from bitkiln.studies.tables import Table
+from bitkiln.templating import render_template
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,7 +72,6 @@ class Report:
 
 
 def publish(page: Page, folder: Path) -> Report:
-    import jinja2
     import matplotlib
 
     files: dict[str, bytes] = {}
@@ -88,14 +88,7 @@ def publish(page: Page, folder: Path) -> Report:
                     figure.set_layout_engine("none")  # laying out again takes as long as drawing
                     files[f"figures/{section.name}.{suffix}"] = image.getvalue()
                 embedded[section.name] = base64.b64encode(image.getvalue()).decode()
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("bitkiln.studies.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    text = templates.get_template("report.html.jinja").render(
-        page=page, images=embedded, version=__version__
-    )
+    values = {"page": page, "images": embedded, "version": __version__}
+    text = render_template("bitkiln.studies.reporting", "report.html", values)
     write_own(folder, {REPORT_FILE: text, **files})
     return Report(folder / REPORT_FILE, page.answer, tuple(folder / name for name in files))

@@ -11,8 +11,9 @@ from bitkiln.data import Dataset
 from bitkiln.errors import InputError
 from bitkiln.graph.program import Program
 from bitkiln.graph.storage import graph_to_json
+from bitkiln.spreadsheets import to_csv
 from bitkiln.studies import costs
-from bitkiln.studies.folder import Place, open_store, study_folder, to_csv, write_own, write_study
+from bitkiln.studies.folder import Place, open_store, study_folder, write_own, write_study
 from bitkiln.studies.jobs import Setup, Setups, load_study, with_numerics
 from bitkiln.studies.runner import Runner, check_workers
 from bitkiln.studies.searching.judge import Judge, Trial, Validation, train_all

@@ -164,14 +164,9 @@ def _ranges(
 ) -> dict[str, list[float]]:
     """Values that each signal took in the float runs, the extremes among them."""
     found: dict[str, list[float]] = {}
-    data = inputs.dataset
-    for name, raw, scaling in (
-        ("x", data.train.features, data.scaling),
-        ("y", data.train.targets, data.target_scaling),
-    ):
-        if raw is not None and scaling is not None:
-            ends = scaling.apply([raw.min(axis=0), raw.max(axis=0)])
-            found[name] = [float(ends.min()), float(ends.max())]
+    for name, (raw, scaling) in inputs.dataset.training_values().items():
+        ends = scaling.ends(raw)
+        found[name] = [float(ends.min()), float(ends.max())]
     if len(stages) > 1:  # an upper RBM reads probabilities
         found["x"] += [0.0, 1.0]
     for stage in stages:
