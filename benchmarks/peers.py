@@ -5,6 +5,7 @@ is exact while sums fit 53 bits. `xp` is `numpy` or `jax.numpy`.
 """
 
 import itertools
+import time
 
 import numpy as np
 
@@ -70,10 +71,19 @@ def rbm_step(a, state, k, x, _labels, zeroing=0.0):
     return new
 
 
+def mlp_forward(a, state, x):
+    """Each layer's input, and the softmax's exponentials and their sum."""
+    depth, hs = next(n for n in itertools.count(1) if f"weight{n + 1}" not in state), [x]
+    for n in range(1, depth):
+        hs.append(a.sigmoid(hs[-1] @ state[f"weight{n}"] + state[f"bias{n}"]))
+    z = a.round(hs[-1] @ state[f"weight{depth}"] + state[f"bias{depth}"])
+    powers = a.round(a.xp.exp(z - z.max(1, keepdims=True)))
+    return hs, powers, powers.sum(1, keepdims=True)
+
+
 def mlp_step(a, state, k, x, y):
     """V2 if the state has predictors, else V0."""
-    xp, new, shift = a.xp, {}, 0.5 ** (len(x).bit_length() - 1)
-    depth = next(n for n in itertools.count(1) if f"weight{n + 1}" not in state)
+    new, shift = {}, 0.5 ** (len(x).bit_length() - 1)
 
     def descend(rate, delta, inputs, bias):
         scaled = a.round(rate * delta)
@@ -81,12 +91,8 @@ def mlp_step(a, state, k, x, y):
         for name, change in (changes | {bias: scaled.sum(0, keepdims=True)}).items():
             new[name] = a.round(state[name] - a.round(change * shift, a.weight), a.weight)
 
-    hs = [x]
-    for n in range(1, depth):
-        hs.append(a.sigmoid(hs[-1] @ state[f"weight{n}"] + state[f"bias{n}"]))
-    z = a.round(hs[-1] @ state[f"weight{depth}"] + state[f"bias{depth}"])
-    powers = a.round(xp.exp(z - z.max(1, keepdims=True)))
-    total = powers.sum(1, keepdims=True)
+    hs, powers, total = mlp_forward(a, state, x)
+    depth = len(hs)
     used = delta = a.round((powers - y * total) * a.round(1 / total))
     for n in range(depth, 0, -1):
         if n < depth:
@@ -113,16 +119,11 @@ def numpy_runner(step, numerics, state, k, data):
     return run
 
 
-def jax_runners(step, numerics, state, k, data):
-    """Jitted with donated state, both under `scan` and a step at a time; the quicker one counts."""
-    import jax
-    import jax.numpy as jnp
+def jax_step(step, numerics, *, scan=False):
+    """`run((state, key), batch, data, k)`, jitted. With `scan`, it takes many batches."""
+    jax, jnp = _jax()
 
-    jax.config.update("jax_enable_x64", True)
-    data = {name: jnp.asarray(values) for name, values in data.items()}
-    k = {name: data["x"].dtype.type(value) for name, value in k.items()}
-
-    def one(carry, batch, data):
+    def one(carry, batch, data, k):
         now, key = carry
         key, own = jax.random.split(key)
         count = itertools.count()
@@ -133,27 +134,65 @@ def jax_runners(step, numerics, state, k, data):
         y = data["y"][batch] if "y" in data else None
         return step(Arithmetic(jnp, numerics, draw), now, k, data["x"][batch], y), key
 
-    single = jax.jit(one, donate_argnums=0)
-    scanned = jax.jit(
-        lambda carry, rows, data: jax.lax.scan(lambda c, b: (one(c, b, data), None), carry, rows)[
-            0
-        ],
-        donate_argnums=0,
-    )
+    def many(carry, rows, data, k):
+        return jax.lax.scan(lambda now, batch: (one(now, batch, data, k), None), carry, rows)[0]
+
+    return jax.jit(many if scan else one, donate_argnums=0)
+
+
+def jax_runners(step, numerics, state, k, data):
+    """Both under `scan` and a step at a time; the quicker one counts."""
+    jax, jnp = _jax()
+    data = {name: jnp.asarray(values) for name, values in data.items()}
+    constants = {name: data["x"].dtype.type(value) for name, value in k.items()}
+
+    def folded(a, now, _, x, y):
+        return step(a, now, constants, x, y)
+
+    single, scanned = (jax_step(folded, numerics, scan=scan) for scan in (False, True))
 
     def start():
         return {name: jnp.array(values) for name, values in state.items()}, jax.random.key(0)
 
     def run_scan(rows):
-        return jax.block_until_ready(scanned(start(), rows, data))[0]
+        return jax.block_until_ready(scanned(start(), rows, data, None))[0]
 
     def run_steps(rows):
         carry = start()
         for batch in rows:
-            carry = single(carry, batch, data)
+            carry = single(carry, batch, data, None)
         return jax.block_until_ready(carry)[0]
 
     return run_scan, run_steps
+
+
+def jax_predictor(numerics, weights, scaling):
+    """A classifier's probabilities for raw rows, a thousand at a time to stay in the cache."""
+    jax, jnp = _jax()
+    a, weights = Arithmetic(jnp, numerics, None), jax.device_put(weights)
+    offset, divisor = np.array(scaling.offset), np.array(scaling.divisor)
+
+    @jax.jit
+    def forward(weights, rows):
+        *_, powers, total = mlp_forward(a, weights, a.round((rows - offset) / divisor))
+        return a.round(powers * a.round(1 / total))
+
+    return lambda rows: np.vstack(
+        [forward(weights, part) for part in np.split(rows, len(rows) // 1000)]
+    )
+
+
+def _jax():
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    return jax, jax.numpy
+
+
+def processor_seconds(job):
+    started = time.process_time()
+    job()
+    return time.process_time() - started
 
 
 def apytypes_rbm_runner(chosen, state, k, data):

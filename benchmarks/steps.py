@@ -6,18 +6,17 @@ Needs the `bench` extra and MNIST. Contenders take turns, and each one's best tu
 """
 
 import argparse
-import os
 import time
 from functools import partial
 
-# One core for everything, set before any library sizes its thread pool.
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false --xla_cpu_prefer_vector_width=512"
+import one_core  # noqa: F401
 
+# isort: split
 import numpy as np
 import peers
 
 import bitkiln
+from bitkiln.arithmetic.rounding import ROUNDINGS
 from bitkiln.graph import nodes
 from bitkiln.graph.engine import Feed
 from bitkiln.native import NativeEngine
@@ -53,11 +52,7 @@ CASES = {
         *three("Q6.26", default="Q6.26"),
     ],
     "modes": [
-        *(
-            c
-            for mode in ("floor", "toward_zero", "half_away", "stochastic")
-            for c in three(mode, rounding=mode)
-        ),
+        *(c for mode in ROUNDINGS if mode != "half_even" for c in three(mode, rounding=mode)),
         *(c for mode in ("symmetric", "zero", "wrap") for c in three(mode, overflow=mode)),
         *(c for name in ("exact", "pla2", "table") for c in three(name, sigmoid=name)),
         ("mnist-rbm, denoising", "mnist-rbm", {"model.corruption": "zeroing"}),
