@@ -223,7 +223,7 @@ class Recorder:
                     addresses[name] = self._tape.statistics.address(target)
                 case _:
                     addresses[name] = self._context.table(target)
-        self._tape.call(tail.routine, rows=len(block), columns=columns, **addresses)
+        self._tape.call(tail.routine, rows=len(block), columns=columns, one=1, **addresses)
 
     def _draw(self, draw: Draw, block: range, panel: int) -> int:
         context, bits = self._context, self._context.random_bits

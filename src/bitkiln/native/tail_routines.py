@@ -61,6 +61,8 @@ class _Writer:
         self.code, self.kernel, self.width, self.lanes = Code(), kernel, width, lanes
         self._masked = masked
         self._ports: dict[Any, str] = {}
+        # Given a constant, LLVM would turn a masked add into two instructions.
+        self._one = self.code["one"].resized(32).splat(lanes)
 
     def port(self, target: Any) -> Value:
         return self.code[self._ports.setdefault(target, f"port{len(self._ports)}")]
@@ -117,7 +119,7 @@ class _Writer:
 
     def counted(self, count: Value, condition: Value) -> Value:
         condition = condition if self._mask is None else condition & self._mask
-        return count - condition.resized(32)
+        return condition.choose(count + self._one, count)
 
     def draws(self, stream: str, bits: int) -> Value:
         slot = slot_bits(bits)

@@ -56,24 +56,35 @@ def lane_bits(*exprs: Expr) -> int:
     return max(integer_type(expr.interval, least=32).bits for expr in exprs)
 
 
+def _is_rounding_offset(expr: Expr, bits: int) -> bool:
+    """Whether it comes from one value of `bits` bits, by shifts, masks and constants alone."""
+    varying = [arg for arg in expr.args if arg.constant is None]
+    if expr.op not in ("shr", "and", "add", "sub") or len(varying) != 1:
+        return False
+    return lane_bits(*varying) >= bits or _is_rounding_offset(varying[0], bits)
+
+
 class IntegerVectors:
     """Computes each expression once, in the narrowest lanes that hold it."""
 
     def __init__(self, code: Code, lanes: int, source: Callable[[Expr], Value]) -> None:
         """`source` gives a leaf's value, or the address of a lookup's table."""
         self._code, self._lanes, self._source = code, lanes, source
-        self._values: dict[Expr, Value] = {}
+        self._values: dict[tuple[Expr, int], Value] = {}
 
     def __call__(self, expr: Expr, bits: int | None = None) -> Value:
         bits = bits or lane_bits(expr)
         if expr.constant is not None:
             return self._code.constant(Type(bits, self._lanes), expr.constant)
-        if expr not in self._values:
-            self._values[expr] = self._compute(expr)
-        return self._values[expr].resized(bits)
+        own = lane_bits(expr)
+        if bits > own and _is_rounding_offset(expr, bits):
+            own = bits  # narrowing it only to widen it again would take eight shuffles
+        if (expr, own) not in self._values:
+            self._values[expr, own] = self._compute(expr, own)
+        return self._values[expr, own].resized(bits)
 
-    def _compute(self, expr: Expr) -> Value:
-        args, own = expr.args, lane_bits(expr)
+    def _compute(self, expr: Expr, own: int) -> Value:
+        args = expr.args
         match expr.op:
             case "leaf":
                 return self._source(expr)
