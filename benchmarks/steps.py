@@ -1,11 +1,12 @@
 """Time a training step against the same step in JAX, on one core, from trained weights.
 
-    python benchmarks/steps.py [headline|widths|modes|shapes|floats]... [--only TEXT]
+    python benchmarks/steps.py [headline|widths|modes|shapes|floats]... [--only REGEX]
 
 Needs the `bench` extra and MNIST. Contenders take turns, and each one's best turn counts.
 """
 
 import argparse
+import re
 import time
 from functools import partial
 
@@ -144,11 +145,11 @@ def seconds_per_step(runners, stage):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("groups", nargs="*", default=["headline"], help=", ".join(CASES))
-    parser.add_argument("--only", default="", help="run the cases whose label holds this text")
+    parser.add_argument("--only", default="", help="a regular expression for the labels to run")
     options = parser.parse_args()
     for group in options.groups:
         for label, *case in CASES[group]:
-            if options.only in label:
+            if re.search(options.only, label):
                 runners, stage, macs = contenders(group, *case)
                 best = seconds_per_step(runners, stage)
                 ours = best.pop("bitkiln")
