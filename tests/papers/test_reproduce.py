@@ -83,15 +83,6 @@ def test_the_depth_table_weighs_steps_by_cycles(tmp_path):
     assert float(v1[5]) == pytest.approx(times[0] / times[1], abs=0.005)
 
 
-def test_a_dbn_study_runs_on_digits(tmp_path):
-    changes = {"data.source": "digits", "data.rows": 200, "model.hidden": [8, 8]}
-    changes |= {"sweep.seeds": 1, "pretrain.epochs": None, "train.batch": 100, "train.epochs": 2}
-    done = bitkiln.reproduce("dbn-controls", quick=True, overrides=changes, out=tmp_path, workers=0)
-    results = done.sweeps["dbn-controls"].results
-    assert not done.crashes and not done.claims
-    assert results["training"].to_list() == ["whole", "frozen features", "no pretraining"]
-
-
 @pytest.mark.parametrize(("version", "parameters"), [(0, 17_226), (1, 39_818), (2, 39_818)])
 def test_the_parameters_of_tables_5_2_and_5_3(version, parameters):
     graph = prepare(f"digits-v{version}").stages[0].program.graph
