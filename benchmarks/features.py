@@ -1,6 +1,6 @@
 """Time each feature through the command line and the Python API, on a small and a large table.
 
-    python benchmarks/features.py [small|large]... [--only TEXT]
+    python benchmarks/features.py [small|large]... [--only NAMES]
 
 Needs the `bench` extra and a C++ compiler. Each figure is one run, in processor seconds with those
 of child processes. The API's is its second call, so the difference is the cost of starting.

@@ -1,12 +1,11 @@
 """Time what surrounds the steps: whole commands, code generation, threads and the machine's peak.
 
-    python benchmarks/runs.py [commands|codegen|threads|peak|dbn]...
+    python benchmarks/runs.py [commands|codegen|threads|peak]...
 
-Needs MNIST and two idle cores. `dbn` takes about ten minutes, so it runs only when named.
+Needs MNIST and two idle cores.
 """
 
 import ctypes
-import json
 import os
 import subprocess
 import sys
@@ -93,15 +92,6 @@ def peak():
     print(f"16-bit peak: {rows * tiles * width * 2 * depth / min(times) / 1e9:.0f} GMAC/s")
 
 
-def dbn():
-    seconds, megabytes, output = process("-m", "bitkiln", "train", "mnist-dbn", "--json")
-    run = json.loads(output)
-    stages = ", ".join(f"{stage['name']} {stage['train_seconds']:.0f} s" for stage in run["stages"])
-    print(
-        f"mnist-dbn: {seconds:.0f} s ({stages}), {megabytes:.0f} MB, error {run['test_error']:.2%}"
-    )
-
-
 if __name__ == "__main__":
     for name in sys.argv[1:] or ("commands", "codegen", "threads", "peak"):
-        {f.__name__: f for f in (commands, codegen, threads, peak, dbn)}[name]()
+        {f.__name__: f for f in (commands, codegen, threads, peak)}[name]()

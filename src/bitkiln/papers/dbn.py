@@ -93,9 +93,9 @@ def _point(sweep: Sweep, key: str) -> Point:
 def _table(lines: Lines) -> Table:
     def rows() -> Iterator[list[str]]:
         for label, line in lines.items():
-            for name, point in line.items():
-                measures = map(_mean, point, (".2f", ".2f", ".0f"))
-                yield [label, name, str(len(point.tuned)), *measures]
+            for name in sorted(line, key=figures.width_order):
+                measures = map(_mean, line[name], (".2f", ".2f", ".0f"))
+                yield [label, name, str(len(line[name].tuned)), *measures]
 
     return Table("", ["network", "format", "n", *figures.MEASURES], list(rows()), 2)
 

@@ -31,13 +31,13 @@ Lines = dict[str, dict[str, Point]]  # by the network's name, then by format
 
 def by_format(lines: Lines) -> Figure:
     """A dot for each run and a bar for their median."""
-    formats = sorted({name for line in lines.values() for name in line}, key=_width_order)
+    formats = sorted({name for line in lines.values() for name in line}, key=width_order)
     figure = new_figure(6.0)
     panels = figure.subplots(len(MEASURES), sharex=True, height_ratios=(3, 2, 2))
-    spacing = 0.6 / len(lines)
-    for number, ((label, line), colour) in enumerate(zip(lines.items(), cycle(COLOURS))):
+    for (label, line), colour in zip(lines.items(), cycle(COLOURS)):
         for name, point in line.items():
-            place = formats.index(name) + spacing * (number - (len(lines) - 1) / 2)
+            beside = [other for other in lines if name in lines[other]]
+            place = formats.index(name) + 0.8 * ((beside.index(label) + 0.5) / len(beside) - 0.5)
             for axes, values in zip(panels, point, strict=True):
                 axes.plot([place] * len(values), values, ".", color=colour, alpha=0.6)
                 if values:
@@ -55,7 +55,7 @@ def by_format(lines: Lines) -> Figure:
     return figure
 
 
-def _width_order(name: str) -> tuple[float, float]:
+def width_order(name: str) -> tuple[float, float]:
     chosen = parse_format("float64" if name == FLOAT else name)
     return (chosen.int_bits, chosen.frac_bits) if isinstance(chosen, Fixed) else (np.inf, 0)
 
