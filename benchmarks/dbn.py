@@ -13,14 +13,10 @@ import one_core  # noqa: F401
 # isort: split
 import dbn_peer
 import jax.numpy as jnp
+from peers import timed
 
 import bitkiln
 from bitkiln.training.run import prepare
-
-
-def timed(job, *arguments, **options):
-    started = time.process_time()
-    return job(*arguments, **options), time.process_time() - started
 
 
 def ours(settings):

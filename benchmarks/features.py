@@ -99,7 +99,7 @@ def against_peers(run):
             lambda: predictor(rows),
         ),
     ):
-        ours, theirs = np.min([[peers.processor_seconds(job) for job in pair] for _ in range(3)], 0)
+        ours, theirs = np.min([[peers.timed(job)[1] for job in pair] for _ in range(3)], 0)
         print(f"  {name}: {ours:.3f} s; {peer} {theirs:.3f} s ({theirs / ours:.1f}x)", flush=True)
 
 

@@ -189,10 +189,10 @@ def _jax():
     return jax, jax.numpy
 
 
-def processor_seconds(job):
+def timed(job, *arguments, **options):
+    """The job's result, and its processor seconds."""
     started = time.process_time()
-    job()
-    return time.process_time() - started
+    return job(*arguments, **options), time.process_time() - started
 
 
 def apytypes_rbm_runner(chosen, state, k, data):

@@ -26,6 +26,16 @@ def test_the_page_gives_the_mean_of_the_runs_that_train_would_make(tmp_path):
     assert fixed[3] in done.claims["dbn-widths"].path.read_text("utf-8")
 
 
+def test_the_quick_baseline_runs_without_pretraining(tmp_path):
+    name = "dbn-unpretrained"
+    changes = {"data.source": "digits", "data.rows": 200, "model.hidden": [8, 8], "sweep.seeds": 1}
+    changes |= {"train.batch": 100, "train.epochs": 2}
+    done = bitkiln.reproduce(name, quick=True, overrides=changes, out=tmp_path, workers=0)
+    assert not done.crashes
+    assert done.sweeps[name].results.select("rbm1_kept_epoch", "rbm2_kept_epoch").rows() == [(0, 0)]
+    assert "no pretraining" in done.claims[name].path.read_text("utf-8")
+
+
 def test_the_sample_is_part_of_each_protocol():
     for study in catalogue.studies("dbn"):
         full = bitkiln.load_experiment(study.path)

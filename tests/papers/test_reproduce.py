@@ -46,8 +46,14 @@ def test_without_a_name_the_studies_are_listed(capsys):
 
 def test_a_paper_stands_for_its_studies():
     names = [study.name for study in catalogue.studies("DBN")]
-    assert names == [name for name in STUDIES if name.startswith("dbn-")]
-    assert "dbn-widths" in names
+    assert names == [
+        "dbn-denoising",
+        "dbn-layers",
+        "dbn-mixed",
+        "dbn-sigmoids",
+        "dbn-unpretrained",
+        "dbn-widths",
+    ]
 
 
 def test_an_unknown_name_is_refused_with_a_suggestion(capsys, tmp_path):
