@@ -38,7 +38,15 @@ def dense(features, hidden, classes, batch, kind="mlp"):
     shape = "-".join(map(str, (features, *hidden, *([classes] if kind == "mlp" else []))))
     settings = {"model.hidden": hidden, "train.batch": batch, "train.learning_rate": 0.02}
     name = "mnist-rbm" if kind == "rbm" else "mnist-v2"
-    return f"{kind} {shape}, batch {batch}", name, settings, (features, classes)
+    return [
+        (
+            f"{kind} {shape}, batch {batch}, {default}",
+            name,
+            settings | {"numerics.default": default},
+            (features, classes),
+        )
+        for default in ("Q6.13", "Q6.19", "Q6.26")
+    ]
 
 
 CASES = {
@@ -59,13 +67,13 @@ CASES = {
         ("mnist-rbm, denoising", "mnist-rbm", {"model.corruption": "zeroing"}),
     ],
     "shapes": [
-        dense(561, [333, 77], 6, 7),
-        dense(561, [333, 77], 6, 1),
-        dense(561, [333, 77], 6, 1000),
-        dense(13, [9], 3, 4),
-        dense(2048, [2048], 10, 64),
-        dense(561, [333], 6, 7, "rbm"),
-        dense(2048, [2048], 6, 128, "rbm"),
+        *dense(561, [333, 77], 6, 7),
+        *dense(561, [333, 77], 6, 1),
+        *dense(561, [333, 77], 6, 1000),
+        *dense(13, [9], 3, 4),
+        *dense(2048, [2048], 10, 64),
+        *dense(561, [333], 6, 7, "rbm"),
+        *dense(2048, [2048], 6, 128, "rbm"),
     ],
     "floats": [
         *three("float64", default="float64", sigmoid="exact"),
@@ -113,7 +121,8 @@ def contenders(group, name, settings, synthetic=None):
         found["scikit-learn"] = peers.scikit_learn_mlp_runner(hidden, arguments[2])
     if stage.kind == "rbm" and group == "headline":
         found["scikit-learn"] = peers.scikit_learn_rbm_runner(hidden[0], arguments[2])
-    if stage.kind == "rbm" and (group == "headline" or stage.numerics.default == "Q6.26"):
+    widest = stage.numerics.default == "Q6.26" and not synthetic
+    if stage.kind == "rbm" and (group == "headline" or widest):
         found["APyTypes"] = peers.apytypes_rbm_runner(stage.numerics.default_format, *arguments)
     macs = sum(p.shape[0] * p.shape[1] * p.depth for p in program.graph.all(nodes.Matmul))
     return found, stage, macs

@@ -113,6 +113,42 @@ def test_large_kernels_and_threads(threads, default):
     assert changed
 
 
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: machine.cpu)
+@pytest.mark.parametrize("default", ["Q8.8", "Q8.19", "float32", "float64"])
+@pytest.mark.parametrize(("batch", "kept"), [(1, 0.2), (7, 0), (29, 0.003), (140, 0.03)])
+def test_operands_that_are_mostly_zeros(machine, default, batch, kept):
+    def rule(step):
+        w = step.state("w", (555, 37), "weight")
+        z = (step.x @ w).quantize("z", "activation")
+        step.output("z", z)
+        step.output("pairs", (step.x @ step.x.T).quantize("pairs", "activation"))
+        w.update(w + 1 - step.x.T @ z * 0.125)
+
+    # Small whole numbers keep the float sums exact too.
+    rng = np.random.default_rng(batch)
+    program = bind(trace(rule, Step(batch=batch, features=555)), Numerics(default=default))
+    x = rng.integers(-1, 2, (2 * batch, 555)) * (rng.random((2 * batch, 555)) < kept)
+    feed = Feed({"x": program.encode("x", x)}, np.arange(2 * batch).reshape(2, batch))
+    state = {"w": program.encode("w", rng.integers(-1, 2, (555, 37)))}
+    assert compared(program, feed, state, machine=machine)[0]
+
+
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: machine.cpu)
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("change", [0, 1, 2, 3, 32766])
+def test_a_state_that_reaches_the_end_of_16_bits(machine, sign, change):
+    def rule(step):
+        w = step.state("w", (40, 40), "weight")
+        w.update(w + step.x)
+
+    program = bind(trace(rule, Step(batch=40, features=40)), Numerics(default="Q19.0"))
+    x = np.zeros((40, 40), int)
+    x[17, 30] = sign * change
+    state = {"w": np.full((40, 40), sign * 32766)}
+    changed, _ = compared(program, Feed({"x": x}, np.arange(40)[None]), state, machine=machine)
+    assert changed == bool(change)
+
+
 def test_several_bands_of_rows():
     def rule(step):
         w = step.state("w", (2100, 3), normal=0.1)

@@ -135,6 +135,11 @@ class Value:
     def resized(self, bits: int, *, signed: bool = True) -> Value:
         if bits == self.type.bits:
             return self
+        if bits < self.type.bits and self.type.bytes > 64:
+            # One permutation narrows two registers; LLVM spends three instructions on a `trunc`.
+            parts = self.type.bits // bits
+            pieces = self.cast("bitcast", Type(bits, self.type.lanes * parts))
+            return pieces.shuffle(range(0, pieces.type.lanes, parts))
         how = "trunc" if bits < self.type.bits else "sext" if signed else "zext"
         return self.cast(how, Type(bits, self.type.lanes))
 

@@ -14,7 +14,15 @@ from bitkiln.native import routines
 from bitkiln.native.assembly import I32
 from bitkiln.native.machine import Machine
 from bitkiln.native.memory import Matrix, round_up
-from bitkiln.native.product_routines import Limb, Tile, multiply, pack_panels, pack_transposed
+from bitkiln.native.product_routines import (
+    Limb,
+    Tile,
+    list_bytes,
+    list_words,
+    multiply,
+    pack_panels,
+    pack_transposed,
+)
 from bitkiln.native.products import Product, Sum
 from bitkiln.native.tail_routines import Plane, TailRoutine, Watch
 from bitkiln.native.tape import Cells, Tape
@@ -22,6 +30,7 @@ from bitkiln.native.tape import Cells, Tape
 _BLOCK_ROWS = 128  # of sums, which wait in the first-level cache for the tail
 _SLICE_BYTES = 28 << 10  # of the right operand, in that cache too
 _BAND_BYTES = 512 << 10  # of the left operand, in the second-level cache
+_WORTH_LISTING = 256  # columns of a left operand; below this, finding its zeros seldom pays
 _PEAK = 64  # a packed operand starts with a cache line for its largest magnitude
 
 
@@ -59,12 +68,14 @@ class Recorder:
         self._width, self._matrices = context.width, context.matrices
         self._products = [part for total in plan.sums for part in total.products]
         self._packed: dict[tuple[str, Node, str, Limb], tuple[int, int]] = {}
+        self._lists: dict[tuple[int, ...], int] = {}
 
     def record(self, panels: range) -> None:
         rows, columns = self._plan.kernel.shape
         self._tape.next_kernel()
         for band in _pieces(0, rows, self._band_rows()):
             self._packed.clear()
+            self._lists.clear()
             for panel in panels:
                 self._packed = {key: at for key, at in self._packed.items() if key[0] == "left"}
                 used = min(self._width, columns - panel * self._width)
@@ -113,22 +124,37 @@ class Recorder:
                     total.mode,
                     fresh,
                     subtract=word.is_float and part.left.negated,
+                    listed=part.node.args[0].shape[1] >= _WORTH_LISTING,
                 )
+                piece = {
+                    "left": left + corner + (down if transposed else words.start // across * jump),
+                    "left_jump": jump,
+                    "rows": len(block),
+                    "depth": len(words),
+                    "list_jump": list_bytes(len(words)),
+                }
                 self._tape.call(
                     multiply(tile),
-                    left=left + corner + (down if transposed else words.start // across * jump),
-                    left_jump=jump,
+                    **piece,
+                    lists=self._list(tile, piece) if tile.listed else 0,
                     left_peak=left - _PEAK,
                     right=right + down,
                     right_peak=right - _PEAK,
-                    rows=len(block),
-                    depth=len(words),
                     low=self._plane(total.low),
                     high=self._plane(total.high) if total.high else 0,
                     budget=total.budget,
                     alarm=self._context.cells.address(("alarm", self._plan.kernel.name)),
                 )
                 fresh = False
+
+    def _list(self, tile: Tile, piece: dict[str, int]) -> int:
+        """The address of the lists for a piece of the left operand, which all panels share."""
+        key = tile.left_transposed, *piece.values()
+        if key not in self._lists:
+            size = -(-piece["rows"] // tile.rows) * piece["list_jump"]
+            self._lists[key] = self._tape.scratch(len(self._lists), "lists", size)
+            self._tape.call(list_words(tile), **piece, lists=self._lists[key])
+        return self._lists[key]
 
     def _tile_rows(self, transposed: bool) -> int:
         most, rows = self._context.machine.accumulators // 2, self._plan.kernel.shape[0]

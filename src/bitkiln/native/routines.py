@@ -11,9 +11,9 @@ _FLUSH_SUBNORMALS = 0x8040  # in x86's MXCSR
 _SPINS_BEFORE_YIELD = 2000
 
 
-def column_mask(code: Code, first: Value, lanes: int) -> Value:
-    """Which of the lanes from column `first` on lie below the parameter `columns`."""
-    return code.vector(I32, range(lanes)) < (code["columns"] - first).resized(32).splat(lanes)
+def lanes_below(first: Value, stop: Value, lanes: int) -> Value:
+    """Which of the lanes, numbered from `first`, lie below `stop`."""
+    return first.code.vector(I32, range(lanes)) < (stop - first).resized(32).splat(lanes)
 
 
 @cache
@@ -31,7 +31,7 @@ def gather_batch(source: Type, element: Type, width: int) -> Routine:
         with code.loop(code["columns"], width, rows.carried) as columns:
             offset = columns.index * source.bytes
             later.prefetch(offset)
-            mask = column_mask(code, columns.index, width)
+            mask = lanes_below(columns.index, code["columns"], width)
             name = f"llvm.masked.load.{vector.suffix}.p0"
             values = code.call(vector, name, f"ptr {row.pointer(offset)}", "i32 1", mask, zero)
             stored = values if source.is_float else values.resized(element.bits)
@@ -108,7 +108,7 @@ def reduce_block(
         with code.loop(code["columns"], width, [start]) as columns:
             panel = columns.index >> width.bit_length() - 1
             values = read(panel * code["jump"] + rows.index * row.bytes)
-            values = column_mask(code, columns.index, width).choose(values, start)
+            values = lanes_below(columns.index, code["columns"], width).choose(values, start)
             columns.carried = [combined(columns.carried[0], values)]
         result = columns.carried[0]
         while (half := result.type.lanes // 2) > 0:

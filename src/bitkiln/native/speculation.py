@@ -27,7 +27,8 @@ class Guesses:
         rung = self._rungs.get(name, 1)
         if rung >= len(_LIKELY_INT_BITS):
             return chosen.codes if rung == len(_LIKELY_INT_BITS) else None
-        reach = (1 << max(_SHORT_BITS, chosen.frac_bits + _LIKELY_INT_BITS[rung])) - 1
+        # A lane's own limits stay outside the guess, so that a value saturated to them fails it.
+        reach = (1 << max(_SHORT_BITS, chosen.frac_bits + _LIKELY_INT_BITS[rung])) - 2
         return chosen.codes.clamped(Interval(-reach, reach))
 
     def admit(self, name: str, chosen: Fixed, seen: Interval) -> bool:

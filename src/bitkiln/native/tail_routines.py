@@ -1,5 +1,6 @@
 """A kernel's tail as a routine over some rows of one panel, with its statistics and guards."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,11 @@ from bitkiln.graph.program import Program
 from bitkiln.graph.tails import Draw, RoundingPoint, Tail
 from bitkiln.native.assembly import I32, Code, Routine, Type, Value
 from bitkiln.native.memory import Matrix, integer_type
-from bitkiln.native.routines import column_mask
+from bitkiln.native.routines import lanes_below
 from bitkiln.native.vector_math import IntegerVectors, VectorMath, lane_bits
 
 _WIDE_LANES = 2  # integers beyond 64 bits run lane by lane, so more lanes only add code
+_WORTH_WHOLE_ROWS = 1024  # elements of a kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,8 @@ class Plane:
 class Watch:
     """A rounding point's statistics: vectors of lows, highs, and three counts, in that order.
 
-    With `guard`, the routine fails when a value leaves that interval.
+    With `guard`, the routine fails when a value leaves that interval. The lows and highs saturate
+    a little beyond it.
     """
 
     node: nodes.Quantize
@@ -51,7 +54,7 @@ class TailRoutine:
     ports: Mapping[str, Any]
 
 
-WATCH_SLOT = 128  # bytes for each vector of a watch
+WATCH_SLOT = 256  # bytes for each vector of a watch
 
 
 class _Writer:
@@ -60,9 +63,10 @@ class _Writer:
     def __init__(self, kernel: Kernel, width: int, lanes: int, masked: bool) -> None:
         self.code, self.kernel, self.width, self.lanes = Code(), kernel, width, lanes
         self._masked = masked
+        self._mask: Value | None = None
         self._ports: dict[Any, str] = {}
         # Given a constant, LLVM would turn a masked add into two instructions.
-        self._one = self.code["one"].resized(32).splat(lanes)
+        self._one = self.code["one"].resized(16).splat(lanes)
 
     def port(self, target: Any) -> Value:
         return self.code[self._ports.setdefault(target, f"port{len(self._ports)}")]
@@ -76,14 +80,15 @@ class _Writer:
         """`body` maps the statistics in `slots` to their next values."""
         code = self.code
         places = [(self.port(watch), slot * WATCH_SLOT) for watch, slot in slots]
-        kinds = [watch.element if slot < 2 else I32 for watch, slot in slots]
+        # A block is small enough for its own counts to fit 16 bits.
         before = [
-            at.load(kind.times(self.lanes), offset)
-            for (at, offset), kind in zip(places, kinds, strict=True)
+            at.load(watch.element.times(self.lanes), offset) if slot < 2 else self._one.like(0)
+            for (watch, slot), (at, offset) in zip(slots, places, strict=True)
         ]
         with code.loop(code["columns"], self.lanes, before) as columns:
             self._column, self._hoisted = columns.index, {}
-            self._mask = column_mask(code, columns.index, self.lanes) if self._masked else None
+            if self._masked:
+                self._mask = lanes_below(columns.index, code["columns"], self.lanes)
             self._hoisted = {matrix: self.read(matrix) for matrix in steady}
             with code.loop(code["rows"] * self.width, self.width, columns.carried) as rows:
                 self._row = rows.index
@@ -91,7 +96,10 @@ class _Writer:
             columns.carried = rows.carried
         failed = code.constant(Type(1, self.lanes), 0)
         for (watch, slot), (at, offset), value in zip(slots, places, columns.carried, strict=True):
-            at.store(value, offset)
+            if slot < 2:
+                at.store(value, offset)
+            else:
+                at.store(at.load(I32.times(self.lanes), offset) + value.resized(32), offset)
             if watch.guard and slot < 2:
                 failed |= value < watch.guard.low if slot == 0 else value > watch.guard.high
         return TailRoutine(code.finish(failed.any()), {v: k for k, v in self._ports.items()})
@@ -124,7 +132,9 @@ class _Writer:
     def draws(self, stream: str, bits: int) -> Value:
         slot = slot_bits(bits)
         values = self.read_scratch(Draw(stream), Type(slot))
-        values = values.resized(32 if bits < 32 else 64, signed=False)
+        values = values.resized(
+            integer_type(Interval.of_bits(bits, signed=False)).bits, signed=False
+        )
         return values if bits == slot else values & (1 << bits) - 1
 
 
@@ -146,8 +156,10 @@ def fixed_tail(
     columns: int,
 ) -> TailRoutine:
     seen = {p.node: clamp(p.rounded, Interval(-WIDEST_SEEN, WIDEST_SEEN)) for p in tail.points}
-    wide = lane_bits(*walk([*tail.values.values(), *(p.rounded for p in tail.points)])) > 64
-    lanes = _WIDE_LANES if wide else width // 2
+    widest = lane_bits(*walk([*tail.values.values(), *(p.rounded for p in tail.points)]))
+    # A whole row fills a register with 16-bit values, but takes longer to compile than half.
+    whole = 2 * columns > width and math.prod(kernel.shape) >= _WORTH_WHOLE_ROWS
+    lanes = _WIDE_LANES if widest > 64 else width if whole else width // 2
     writer = _Writer(kernel, width, lanes, columns % lanes != 0)
     old_values = {new: matrices[state] for state, new in program.graph.updates.items()}
     slots: list[tuple[Watch, int]] = []
@@ -155,7 +167,7 @@ def fixed_tail(
         guard = guards.get(point.node)
         if guard and point.rounded.interval in guard:
             guard = None
-        element = integer_type(seen[point.node].interval | (guard or Interval(0, 0)), least=32)
+        element = integer_type(guard + Interval(-1, 1) if guard else seen[point.node].interval)
         watch = Watch(point.node, element, guard)
         may_overflow = not guard and point.rounded.interval not in program.fixed(point.node).codes
         rounds = program.dropped_bits(point.node) > 0
@@ -187,7 +199,7 @@ def fixed_tail(
         def advanced(watch: Watch, slot: int, so_far: Value) -> Value:
             point = points[watch.node]
             if slot < 2:
-                value = vectors(seen[watch.node], watch.element.bits)
+                value = vectors.saturated(seen[watch.node], watch.element.bits)
                 return writer.inside(so_far.max(value) if slot else so_far.min(value), so_far)
             if slot == 2:
                 limits = program.fixed(watch.node).codes
@@ -199,7 +211,8 @@ def fixed_tail(
                 return writer.counted(
                     so_far, moved(point, point.exact, program.dropped_bits(watch.node))
                 )
-            return writer.counted(so_far, moved(point, point.rounded, 0))
+            rounded = point.rounded.within(watch.guard) if watch.guard else point.rounded
+            return writer.counted(so_far, moved(point, rounded, 0))
 
         statistics = [advanced(*slot, value) for slot, value in zip(slots, statistics, strict=True)]
         # Every read comes before the first write, since a state is updated in place.

@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable
 
 from bitkiln.arithmetic import functions
-from bitkiln.graph.integer import Expr
+from bitkiln.arithmetic.interval import Interval
+from bitkiln.graph.integer import Expr, clamp
 from bitkiln.native.assembly import Code, Type, Value
 from bitkiln.native.memory import integer_type
 
@@ -53,7 +54,7 @@ class VectorMath:
 
 
 def lane_bits(*exprs: Expr) -> int:
-    return max(integer_type(expr.interval, least=32).bits for expr in exprs)
+    return max(integer_type(expr.interval).bits for expr in exprs)
 
 
 def _is_rounding_offset(expr: Expr, bits: int) -> bool:
@@ -71,6 +72,7 @@ class IntegerVectors:
         """`source` gives a leaf's value, or the address of a lookup's table."""
         self._code, self._lanes, self._source = code, lanes, source
         self._values: dict[tuple[Expr, int], Value] = {}
+        self._saturated: dict[tuple[Expr, int], Value] = {}
 
     def __call__(self, expr: Expr, bits: int | None = None) -> Value:
         bits = bits or lane_bits(expr)
@@ -83,13 +85,26 @@ class IntegerVectors:
             self._values[expr, own] = self._compute(expr, own)
         return self._values[expr, own].resized(bits)
 
+    def saturated(self, expr: Expr, bits: int) -> Value:
+        """The nearest value that `bits` bits hold."""
+        if lane_bits(expr) <= bits:
+            return self(expr, bits)
+        if (expr, bits) not in self._saturated:
+            if expr.op in ("add", "sub") and lane_bits(*expr.args) <= bits:
+                a, b = (self(arg, bits) for arg in expr.args)
+                value = a.intrinsic(f"s{expr.op}.sat", b)
+            else:
+                value = self(clamp(expr, Interval.of_bits(bits, signed=True)), bits)
+            self._saturated[expr, bits] = value
+        return self._saturated[expr, bits]
+
     def _compute(self, expr: Expr, own: int) -> Value:
         args = expr.args
         match expr.op:
             case "leaf":
                 return self._source(expr)
             case "narrow":
-                return self(args[0], own)
+                return self._saturated.get((args[0], own)) or self(args[0], own)
             case "add" | "sub" | "mul":
                 result: Value = getattr(operator, expr.op)(*(self(arg, own) for arg in args))
                 return result
@@ -131,7 +146,7 @@ class IntegerVectors:
             code.constant(Type(1, self._lanes), 1),
             code.constant(fetched, 0),
         )
-        return values << 16 >> 16 if entry.bits == 16 else values
+        return values.resized(entry.bits)
 
     def _sigmoid(self, expr: Expr) -> Value:
         function, (argument,) = expr.data, expr.args
