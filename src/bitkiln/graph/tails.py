@@ -1,7 +1,8 @@
 """Spell out a fixed-point kernel's tail as integer expressions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from bitkiln.arithmetic.approximations import Approximation, Segments, Table
 from bitkiln.arithmetic.formats import Fixed
@@ -26,7 +27,7 @@ class RoundingPoint:
     """`rounded` is the code before overflow handling; outside the format, it counts as one."""
 
     node: nodes.Quantize
-    exact: Expr
+    dropped: Expr  # the bits that rounding loses
     rounded: Expr
 
 
@@ -49,11 +50,13 @@ def expand(
     kernel: Kernel,
     known: Mapping[Node, Interval] | None = None,
     total: Expr | None = None,
+    recast: Callable[[Expr, int], Any] = lambda exact, drop: exact,
 ) -> Tail:
     """The tail of `kernel`.
 
     `known` may promise narrower intervals than the program's: for a load, of its value; for a
     `Quantize` in the tail, of its code before overflow handling. `total` replaces the total's leaf.
+    `recast` may put a value in a form that is cheaper to drop bits from.
     """
     known = known or {}
     sources = (*kernel.loads, *([kernel.total] if kernel.total else []))
@@ -87,15 +90,18 @@ def expand(
                 value = _apply(program.approximations[node], values[node.args[0]])
             case nodes.Quantize():
                 exact, target = values[node.args[0]], program.fixed(node)
+                drop = program.dropped_bits(node)
+                form = recast(exact, drop)
                 rounded = round_off(
-                    exact,
-                    program.dropped_bits(node),
+                    form,
+                    drop,
                     target.rounding,
                     width=exact.interval.signed_bits,
                     draw=draw(node.name),
                     draw_bits=draw_bits,
                 )
-                points.append(RoundingPoint(node, exact, rounded))
+                lost = min(max(drop, 0), exact.interval.signed_bits)
+                points.append(RoundingPoint(node, form & (1 << lost) - 1, rounded))
                 if node in known:
                     rounded = rounded.within(known[node])
                 value = handle_overflow(rounded, target)

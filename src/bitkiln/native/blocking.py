@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Literal, get_args
 
 from bitkiln.arithmetic import random
 from bitkiln.graph.integer import Expr
@@ -11,18 +14,11 @@ from bitkiln.graph.lowering import Kernel
 from bitkiln.graph.nodes import Node, Reduce
 from bitkiln.graph.tails import Draw
 from bitkiln.native import routines
-from bitkiln.native.assembly import I32
+from bitkiln.native.assembly import I32, Routine, Type
 from bitkiln.native.machine import Machine
 from bitkiln.native.memory import Matrix, round_up
-from bitkiln.native.product_routines import (
-    Limb,
-    Tile,
-    list_bytes,
-    list_words,
-    multiply,
-    pack_panels,
-    pack_transposed,
-)
+from bitkiln.native.packing import PEAK, Limb, pack_panels, pack_transposed
+from bitkiln.native.product_routines import Tile, list_bytes, list_words, multiply
 from bitkiln.native.products import Product, Sum
 from bitkiln.native.tail_routines import Plane, TailRoutine, Watch
 from bitkiln.native.tape import Cells, Tape
@@ -31,7 +27,9 @@ _BLOCK_ROWS = 128  # of sums, which wait in the first-level cache for the tail
 _SLICE_BYTES = 28 << 10  # of the right operand, in that cache too
 _BAND_BYTES = 512 << 10  # of the left operand, in the second-level cache
 _WORTH_LISTING = 256  # columns of a left operand; below this, finding its zeros seldom pays
-_PEAK = 64  # a packed operand starts with a cache line for its largest magnitude
+
+Side = Literal["left", "right"]
+Operand = tuple[Side, Node, str]  # with the form of its product
 
 
 @dataclass(frozen=True)
@@ -60,6 +58,13 @@ def _pieces(start: int, stop: int, size: int) -> Iterator[range]:
     return (range(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
+def _operand(part: Product, side: Side) -> tuple[Operand, Limb]:
+    node, limb = (
+        (part.node.args[0], part.left) if side == "left" else (part.node.args[1], part.right)
+    )
+    return (side, node, part.node.form), limb
+
+
 class Recorder:
     """Writes the calls for some panels of one kernel."""
 
@@ -67,7 +72,12 @@ class Recorder:
         self._context, self._plan, self._tape = context, plan, tape
         self._width, self._matrices = context.width, context.matrices
         self._products = [part for total in plan.sums for part in total.products]
-        self._packed: dict[tuple[str, Node, str, Limb], tuple[int, int]] = {}
+        self._limbs: dict[Operand, list[Limb]] = {}
+        for part, side in product(self._products, get_args(Side)):
+            key, limb = _operand(part, side)
+            if limb not in self._limbs.setdefault(key, []):
+                self._limbs[key].append(limb)
+        self._packed: dict[Operand, int] = {}
         self._lists: dict[tuple[int, ...], int] = {}
 
     def record(self, panels: range) -> None:
@@ -137,9 +147,9 @@ class Recorder:
                     multiply(tile),
                     **piece,
                     lists=self._list(tile, piece) if tile.listed else 0,
-                    left_peak=left - _PEAK,
+                    left_peak=left - PEAK,
                     right=right + down,
-                    right_peak=right - _PEAK,
+                    right_peak=right - PEAK,
                     low=self._plane(total.low),
                     high=self._plane(total.high) if total.high else 0,
                     budget=total.budget,
@@ -173,54 +183,50 @@ class Recorder:
             return source, matrix.panel_bytes
         rows = part.node.depth if transposed else len(band)
         panels = -(-len(band) // width) if transposed else matrix.panels
-        key = "left", part.node.args[0], part.node.form, part.left
-        return self._pack(key, source, rows, panels, interleave=transposed)
+        routine = partial(pack_panels, interleave=transposed)
+        return self._pack(part, "left", routine, source, rows, panels), self._panel_bytes(rows)
 
     def _right(self, part: Product, panel: int) -> int:
-        operand, width = part.node.args[1], self._width
-        matrix, key = self._matrices[operand], ("right", operand, part.node.form, part.right)
-        if part.node.form != "NT":
-            if matrix.element.is_float:
-                return matrix.at(0, panel)
-            return self._pack(key, matrix.at(0, panel), part.node.depth, 1, interleave=True)[0]
-        if key not in self._packed:
-            size = matrix.element.bytes if matrix.element.is_float else 2
-            target = self._tape.scratch(key, "right", _PEAK + matrix.panels * width * width * size)
-            self._tape.call(
-                pack_transposed(matrix.element, width, part.right),
-                source=matrix.at(panel * width, 0),
-                source_jump=matrix.panel_bytes,
-                panels=matrix.panels,
-                peak=target,
-                target=target + _PEAK,
-            )
-            self._packed[key] = target + _PEAK, 0
-        return self._packed[key][0]
+        matrix, width = self._matrices[part.node.args[1]], self._width
+        if part.node.form == "NT":
+            source = matrix.at(panel * width, 0)
+            return self._pack(part, "right", pack_transposed, source, width, matrix.panels)
+        if matrix.element.is_float:
+            return matrix.at(0, panel)
+        routine = partial(pack_panels, interleave=True)
+        return self._pack(part, "right", routine, matrix.at(0, panel), part.node.depth, 1)
+
+    def _panel_bytes(self, rows: int) -> int:
+        """Of a packed operand."""
+        word = self._plan.sums[0].low.element
+        return round_up(rows, 2) * self._width * (word.bytes if word.is_float else 2)
 
     def _pack(
         self,
-        key: tuple[str, Node, str, Limb],
+        part: Product,
+        side: Side,
+        routine: Callable[[Type, int, tuple[Limb, ...]], Routine],
         source: int,
         rows: int,
         panels: int,
-        interleave: bool,
-    ) -> tuple[int, int]:
+    ) -> int:
+        """The address of one limb of an operand. Its first use packs all its limbs."""
+        key, limb = _operand(part, side)
+        limbs, limb_jump = self._limbs[key], PEAK + panels * self._panel_bytes(rows)
         if key not in self._packed:
-            side, operand, _, limb = key
-            matrix, jump = self._matrices[operand], round_up(rows, 2) * self._width * 2
-            target = self._tape.scratch(key, side, _PEAK + panels * jump)
+            matrix = self._matrices[key[1]]
+            self._packed[key] = self._tape.scratch(key, side, len(limbs) * limb_jump) + PEAK
             self._tape.call(
-                pack_panels(matrix.element, self._width, limb, interleave=interleave),
+                routine(matrix.element, self._width, tuple(limbs)),
                 source=source,
                 source_jump=matrix.panel_bytes,
                 rows=rows,
                 panels=panels,
-                peak=target,
-                target=target + _PEAK,
-                target_jump=jump,
+                target=self._packed[key],
+                target_jump=self._panel_bytes(rows),
+                limb_jump=limb_jump,
             )
-            self._packed[key] = target + _PEAK, jump
-        return self._packed[key]
+        return self._packed[key] + limbs.index(limb) * limb_jump
 
     def _reduce(self, plane: Plane, block: range, panel: int) -> None:
         node = self._plan.kernel.total

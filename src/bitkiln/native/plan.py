@@ -16,6 +16,7 @@ from bitkiln.graph.tails import expand
 from bitkiln.native import routines
 from bitkiln.native.assembly import Routine, Type
 from bitkiln.native.blocking import Context, KernelPlan, Recorder
+from bitkiln.native.carries import cheapest_to_round
 from bitkiln.native.machine import Machine
 from bitkiln.native.memory import Block, Matrix, integer_type
 from bitkiln.native.products import Sum, fixed_sums, float_sum
@@ -114,7 +115,8 @@ class Plan:
         elif kernel.total:
             narrow = bool(kernel.updates) and kernel.name not in guesses.wide_totals
             sums, total = fixed_sums(program, kernel, self._known, narrow)
-        tail = expand(program, kernel, {n: self._known[n] for n in kernel.loads} | guards, total)
+        known = {node: self._known[node] for node in kernel.loads} | guards
+        tail = expand(program, kernel, known, total, cheapest_to_round)
         for node in kernel.stores:
             self._allocate(node, tail.values[node].interval)
         routine = partial(fixed_tail, program, kernel, tail, guards, self.matrices, self.width)

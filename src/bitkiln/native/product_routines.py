@@ -1,4 +1,4 @@
-"""The routines of a matrix product: packing operands, and multiplying tiles in registers.
+"""The routines that multiply packed operands, a tile at a time in registers.
 
 A *word* is what one lane multiplies at a time: a float, or two 16-bit integers that are neighbours
 along the product's depth. Wider integers are cut into 16-bit limbs and multiplied limb by limb.
@@ -15,98 +15,7 @@ from bitkiln.native.routines import lanes_below
 
 SPILL_BITS = 16
 _PREFETCH_WORDS = 8
-_ROOM = (1 << 31) - (1 << SPILL_BITS)  # what a 32-bit sum can take on top of its kept low bits
-
-
-@dataclass(frozen=True)
-class Limb:
-    """`bits` bits of the value, or its negative, from `shift` up; with the sign if `bits` is 0."""
-
-    shift: int = 0
-    bits: int = 0
-    negated: bool = False
-
-
-class _Packer:
-    """Cuts limbs, and finds their largest magnitude, which tells how soon a sum can overflow."""
-
-    def __init__(self, element: Type, width: int, limb: Limb) -> None:
-        self.code, self.row, self.limb = Code(), element.times(width), limb
-        self.peak = self.code.constant(I16.times(width), 0)
-
-    def read(self, address: Value, row: int = 0) -> Value:
-        value = address.load(self.row, row * self.row.bytes)
-        if self.row.is_float:
-            return value
-        if self.limb.negated:
-            value = -(
-                value if self.limb == Limb(negated=True) else value.resized(2 * self.row.bits)
-            )
-        if self.limb.shift:
-            value >>= self.limb.shift
-        value = value.resized(16)
-        if self.limb.bits:
-            value &= (1 << self.limb.bits) - 1
-        size = self.code.call(value.type, f"llvm.abs.{value.type.suffix}", value, "i1 false")
-        self.peak = self.peak.intrinsic("umax", size)
-        return value
-
-    def finish(self, peak: Value) -> Routine:
-        if not self.row.is_float:
-            self.code["peak"].store(peak.across("umax").resized(64, signed=False))
-        return self.code.finish()
-
-
-@cache
-def pack_panels(element: Type, width: int, limb: Limb, *, interleave: bool) -> Routine:
-    """Copy `rows` rows of `panels` panels. Interleaving makes words of each pair of rows."""
-    packer = _Packer(element, width, limb)
-    code = packer.code
-    with code.loop(code["panels"], carried=[packer.peak]) as panels:
-        source = code["source"] + panels.index * code["source_jump"]
-        target = code["target"] + panels.index * code["target_jump"]
-        with code.loop(code["rows"], 2, panels.carried) as rows:
-            (packer.peak,) = rows.carried
-            pair = source + rows.index * packer.row.bytes
-            even, odd = packer.read(pair), packer.read(pair, 1)
-            order = [n // 2 + n % 2 * width if interleave else n for n in range(2 * width)]
-            target.store(even.shuffle(order, odd), rows.index * (width * 2))
-            rows.carried = [packer.peak]
-        panels.carried = rows.carried
-    return packer.finish(panels.carried[0])
-
-
-@cache
-def pack_transposed(element: Type, width: int, limb: Limb) -> Routine:
-    """Turn `width` rows, across `panels` panels, into one panel whose depth runs along them."""
-    packer = _Packer(element, width, limb)
-    code, lanes = packer.code, width // 2
-    vector = (element if element.is_float else I32).times(lanes)
-    halves = 2 if element.is_float else 1  # vectors of words in a row of a panel
-    with code.loop(code["panels"] * 2, carried=[packer.peak]) as squares:
-        (packer.peak,) = squares.carried
-        panel, side = squares.index >> 1, squares.index & 1
-        source = code["source"] + panel * code["source_jump"] + side * (lanes * packer.row.bytes)
-        target = code["target"] + (panel * (2 * halves * lanes) + side) * vector.bytes
-        rows = [packer.read(source, row) for row in range(lanes)]
-        for half in range(halves):
-            if element.is_float:
-                words = [row.shuffle(range(half * lanes, (half + 1) * lanes)) for row in rows]
-            else:
-                words = [row.cast("bitcast", vector) for row in rows]
-            for depth, column in enumerate(_transposed(words), start=half * lanes):
-                target.store(column, depth * 2 * vector.bytes)
-        squares.carried = [packer.peak]
-    return packer.finish(squares.carried[0])
-
-
-def _transposed(rows: list[Value]) -> list[Value]:
-    """Zipping the upper half of the rows with the lower, log2(n) times, transposes a square."""
-    size, half = len(rows), len(rows) // 2
-    zips = [[start + n // 2 + n % 2 * size for n in range(size)] for start in (0, half)]
-    for _ in range(size.bit_length() - 1):
-        rows = [rows[n].shuffle(picks, rows[n + half]) for n in range(half) for picks in zips]
-    return rows
+SUM_ROOM = (1 << 31) - (1 << SPILL_BITS)  # what a 32-bit sum can take on top of its kept low bits
 
 
 @dataclass(frozen=True)
@@ -186,7 +95,9 @@ def multiply(tile: Tile) -> Routine:
         if tile.sums == "guarded":
             failed = largest > code["budget"]
         else:
-            safe_depth = (code.constant(I32, _ROOM // 2) // largest.max(1).resized(32)).resized(64)
+            safe_depth = (code.constant(I32, SUM_ROOM // 2) // largest.max(1).resized(32)).resized(
+                64
+            )
             safe_depth = safe_depth.max(1)
 
     with code.loop(code["rows"], tile.rows, [code["lists"]]) as tiles:

@@ -1,10 +1,9 @@
-"""Planning a kernel's sum of matrix products: limbs, planes of sums, and calls for each block."""
+"""Planning a kernel's sum of matrix products: which of them share a plane of sums."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from bitkiln.arithmetic.interval import Interval
@@ -14,13 +13,13 @@ from bitkiln.graph.nodes import Matmul, Node
 from bitkiln.graph.program import Program
 from bitkiln.graph.tails import term_shift
 from bitkiln.native.assembly import I32, Type
-from bitkiln.native.product_routines import SPILL_BITS, Limb
+from bitkiln.native.limbs import LimbPair, Places, common_half, limb_pairs
+from bitkiln.native.packing import Limb
+from bitkiln.native.product_routines import SPILL_BITS
 from bitkiln.native.tail_routines import Plane
 
-_INT16 = Interval.of_bits(16, signed=True)
 _INT32 = Interval.of_bits(32, signed=True)
 _GUESSED_TOTAL = 1 << 30  # leaves a tail room to add to it in 32 bits
-_SPILL_COST = 1.5  # in multiply-adds; limbs rarely reach their worst case
 WORDS_PER_PLANE = 1 << 15  # beyond this many spills the high plane could overflow
 
 
@@ -38,7 +37,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Sum:
-    """Products that share a scale, and so share planes."""
+    """Products that enter the total alike, and so share planes."""
 
     products: tuple[Product, ...]
     mode: Literal["plain", "guarded", "spilled"]
@@ -64,64 +63,51 @@ def fixed_sums(
     program: Program, kernel: Kernel, known: Mapping[Node, Interval], guess_narrow: bool
 ) -> tuple[list[Sum], Expr]:
     """The sums, and the kernel's total as an expression of their planes."""
-    by_scale: dict[int, list[list[Product]]] = {}
+    half = common_half(known[arg] for term in kernel.terms for arg in term.node.args)
+    by_places: dict[Places, list[list[Product]]] = {}
     whole = Interval(0, 0)
     for term in kernel.terms:
         assert isinstance(term.node, Matmul)
         left, right = (known[arg] for arg in term.node.args)
         left, shift = left if term.sign > 0 else -left, term_shift(program, kernel, term)
         whole += (left * right).summed(term.node.depth) << shift
-        for part in _products(term.node, left, right, term.sign < 0):
-            groups = by_scale.setdefault(shift + part.left.shift + part.right.shift, [[]])
-            if sum(p.stop - p.start for p in [*groups[-1], part]) > WORDS_PER_PLANE:
-                groups.append([])
-            groups[-1].append(part)
+        for pair in limb_pairs(left, right, half, min(kernel.shape)):
+            places = tuple((shift + scale, sign) for scale, sign in pair.places)
+            groups = by_places.setdefault(places, [[]])
+            for part in _along_depth(term.node, pair, term.sign < 0):
+                if sum(p.stop - p.start for p in [*groups[-1], part]) > WORDS_PER_PLANE:
+                    groups.append([])
+                groups[-1].append(part)
 
-    sums, total = [], lift(0)
-    for scale, groups in by_scale.items():
+    sums: list[Sum] = []
+    digits: dict[int, Expr] = {}
+    for places, groups in by_places.items():
         for group in groups:
-            interval = sum((p.interval for p in group), Interval(0, 0))
-            low, high = Plane(I32), Plane(I32)
-            if interval in _INT32:
-                sums.append(Sum(tuple(group), "plain", low))
-                value = make("leaf", interval, data=low)
-            elif guess_narrow:
-                sums.append(Sum(tuple(group), "guarded", low))
-                value = make("leaf", Interval(-_GUESSED_TOTAL, _GUESSED_TOTAL), data=low)
-            else:
-                sums.append(Sum(tuple(group), "spilled", low, high))
-                value = make("leaf", interval >> SPILL_BITS, data=high) << SPILL_BITS
-                value += make("leaf", Interval.of_bits(SPILL_BITS, signed=False), data=low)
-            total += value << scale
+            planned, value = _sum(tuple(group), guess_narrow)
+            sums.append(planned)
+            for scale, sign in places:
+                so_far = digits.get(scale, lift(0))
+                digits[scale] = so_far + value if sign > 0 else so_far - value
+    total = sum((digit << scale for scale, digit in digits.items()), lift(0))
     return sums, total.within(whole)
 
 
-def _products(node: Matmul, left: Interval, right: Interval, negated: bool) -> Iterator[Product]:
-    words = -(-node.depth // 2)
-
-    def cost(cuts: tuple[list[tuple[Limb, Interval]], ...]) -> float:
-        largest = max((a * b).magnitude for (_, a), (_, b) in product(*cuts))
-        safe_words = ((1 << 31) - (1 << SPILL_BITS)) // (2 * largest or 1)
-        count = len(cuts[0]) * len(cuts[1])
-        if not safe_words:
-            return float("inf")
-        return 1 if count == 1 else count * (1 + _SPILL_COST / safe_words)
-
-    lefts, rights = min(product(_cuts(left, negated), _cuts(right, False)), key=cost)
-    for (a, a_range), (b, b_range) in product(lefts, rights):
-        for start in range(0, words, WORDS_PER_PLANE):
-            stop = min(start + WORDS_PER_PLANE, words)
-            terms = min(2 * stop, node.depth) - 2 * start
-            yield Product(node, a, b, start, stop, (a_range * b_range).summed(terms))
+def _along_depth(node: Matmul, pair: LimbPair, negated: bool) -> Iterator[Product]:
+    words, left = -(-node.depth // 2), replace(pair.left, negated=negated)
+    for start in range(0, words, WORDS_PER_PLANE):
+        stop = min(start + WORDS_PER_PLANE, words)
+        terms = min(2 * stop, node.depth) - 2 * start
+        yield Product(node, left, pair.right, start, stop, pair.interval.summed(terms))
 
 
-def _cuts(interval: Interval, negated: bool) -> Iterator[list[tuple[Limb, Interval]]]:
-    """The fewest limbs that hold an operand, and one more: narrower limbs spill less often."""
-    bits = interval.signed_bits - 1
-    fewest = 1 if interval in _INT16 else -(-bits // 15)
-    for count in (fewest, fewest + 1):
-        size = max(-(-bits // count), 1)
-        low = Interval.of_bits(size, signed=False)
-        top = size * (count - 1)
-        limbs = [(Limb(shift, size, negated), low) for shift in range(0, top, size)]
-        yield [*limbs, (Limb(top, 0, negated), interval >> top)]
+def _sum(products: tuple[Product, ...], guess_narrow: bool) -> tuple[Sum, Expr]:
+    interval = sum((p.interval for p in products), Interval(0, 0))
+    low, high = Plane(I32), Plane(I32)
+    if interval in _INT32:
+        return Sum(products, "plain", low), make("leaf", interval, data=low)
+    if guess_narrow:
+        guess = Interval(-_GUESSED_TOTAL, _GUESSED_TOTAL)
+        return Sum(products, "guarded", low), make("leaf", guess, data=low)
+    value = make("leaf", interval >> SPILL_BITS, data=high) << SPILL_BITS
+    value += make("leaf", Interval.of_bits(SPILL_BITS, signed=False), data=low)
+    return Sum(products, "spilled", low, high), value

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from bitkiln.arithmetic.interval import Interval
@@ -13,7 +14,7 @@ from bitkiln.graph.integer import Expr, clamp, walk
 from bitkiln.graph.lowering import Kernel
 from bitkiln.graph.nodes import Node
 from bitkiln.graph.program import Program
-from bitkiln.graph.tails import Draw, RoundingPoint, Tail
+from bitkiln.graph.tails import Draw, Tail
 from bitkiln.native.assembly import I32, Code, Routine, Type, Value
 from bitkiln.native.memory import Matrix, integer_type
 from bitkiln.native.routines import lanes_below
@@ -156,7 +157,8 @@ def fixed_tail(
     columns: int,
 ) -> TailRoutine:
     seen = {p.node: clamp(p.rounded, Interval(-WIDEST_SEEN, WIDEST_SEEN)) for p in tail.points}
-    widest = lane_bits(*walk([*tail.values.values(), *(p.rounded for p in tail.points)]))
+    needed = [tail.values[node] for _, node in _writes(kernel)]
+    widest = lane_bits(*walk([*needed, *(e for p in tail.points for e in (p.rounded, p.dropped))]))
     # A whole row fills a register with 16-bit values, but takes longer to compile than half.
     whole = 2 * columns > width and math.prod(kernel.shape) >= _WORTH_WHOLE_ROWS
     lanes = _WIDE_LANES if widest > 64 else width if whole else width // 2
@@ -188,13 +190,16 @@ def fixed_tail(
         vectors = IntegerVectors(writer.code, lanes, source)
         points = {point.node: point for point in tail.points}
 
-        def moved(point: RoundingPoint, value: Expr, shift: int) -> Value:
-            """Whether `value` is off zero or, in a state's update, off the state's old value."""
-            if point.node not in old_values:
-                return vectors(value).differs(0)
-            old = writer.read(old_values[point.node])
-            bits = max(lane_bits(value), 1 << (old.type.bits + shift - 1).bit_length())
-            return vectors(value, bits).differs(old.resized(bits) << shift)
+        @cache
+        def moved(watch: Watch) -> Value:
+            """Whether the rounded value is off zero or, in a state's update, off the old value."""
+            rounded = points[watch.node].rounded
+            rounded = rounded.within(watch.guard) if watch.guard else rounded
+            if watch.node not in old_values:
+                return vectors(rounded).differs(0)
+            old = writer.read(old_values[watch.node])
+            bits = max(lane_bits(rounded), old.type.bits)
+            return vectors(rounded, bits).differs(old.resized(bits))
 
         def advanced(watch: Watch, slot: int, so_far: Value) -> Value:
             point = points[watch.node]
@@ -208,11 +213,8 @@ def fixed_tail(
                 )
                 return writer.counted(so_far, (value < limits.low) | (value > limits.high))
             if slot == 3:
-                return writer.counted(
-                    so_far, moved(point, point.exact, program.dropped_bits(watch.node))
-                )
-            rounded = point.rounded.within(watch.guard) if watch.guard else point.rounded
-            return writer.counted(so_far, moved(point, rounded, 0))
+                return writer.counted(so_far, moved(watch) | vectors(point.dropped).differs(0))
+            return writer.counted(so_far, moved(watch))
 
         statistics = [advanced(*slot, value) for slot, value in zip(slots, statistics, strict=True)]
         # Every read comes before the first write, since a state is updated in place.
