@@ -89,6 +89,7 @@ def next_direction(layers, sums, x, y, direction, previous):
         turn = jnp.maximum(
             dot(gradient, moved(gradient, previous, -1)) / dot(previous, previous), 0
         )
+        turn = jnp.where(turn * dot(direction, gradient) < dot(gradient, gradient), turn, 0)
     direction = jax.tree.map(lambda d, g: turn * d - g, direction, gradient)
     return loss, gradient, direction, dot(direction, gradient), first_sums(direction, x)
 

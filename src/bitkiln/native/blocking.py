@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
-from typing import Literal, get_args
 
 from bitkiln.arithmetic import random
 from bitkiln.graph.integer import Expr
@@ -14,11 +11,12 @@ from bitkiln.graph.lowering import Kernel
 from bitkiln.graph.nodes import Node, Reduce
 from bitkiln.graph.tails import Draw
 from bitkiln.native import routines
-from bitkiln.native.assembly import I32, Routine, Type
+from bitkiln.native.assembly import I16, I32
 from bitkiln.native.machine import Machine
 from bitkiln.native.memory import Matrix, round_up
-from bitkiln.native.packing import PEAK, Limb, pack_panels, pack_transposed
-from bitkiln.native.product_routines import Tile, list_bytes, list_words, multiply
+from bitkiln.native.operands import Operands
+from bitkiln.native.packing import PEAK, Limb
+from bitkiln.native.product_routines import Tile, multiply
 from bitkiln.native.products import Product, Sum
 from bitkiln.native.tail_routines import Plane, TailRoutine, Watch
 from bitkiln.native.tape import Cells, Tape
@@ -26,10 +24,8 @@ from bitkiln.native.tape import Cells, Tape
 _BLOCK_ROWS = 128  # of sums, which wait in the first-level cache for the tail
 _SLICE_BYTES = 28 << 10  # of the right operand, in that cache too
 _BAND_BYTES = 512 << 10  # of the left operand, in the second-level cache
+_RARE_SPILLS = 1 << 30  # of rows times the largest product; below it, they cost less than packing
 _WORTH_LISTING = 256  # columns of a left operand; below this, finding its zeros seldom pays
-
-Side = Literal["left", "right"]
-Operand = tuple[Side, Node, str]  # with the form of its product
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,7 @@ class Context:
     matrices: Mapping[Node, Matrix]
     cells: Cells
     table: Callable[[Expr], int]
+    bound: Callable[[Node], int]  # the address of the largest magnitude that a value may have
 
 
 @dataclass(frozen=True)
@@ -58,13 +55,6 @@ def _pieces(start: int, stop: int, size: int) -> Iterator[range]:
     return (range(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
-def _operand(part: Product, side: Side) -> tuple[Operand, Limb]:
-    node, limb = (
-        (part.node.args[0], part.left) if side == "left" else (part.node.args[1], part.right)
-    )
-    return (side, node, part.node.form), limb
-
-
 class Recorder:
     """Writes the calls for some panels of one kernel."""
 
@@ -72,26 +62,17 @@ class Recorder:
         self._context, self._plan, self._tape = context, plan, tape
         self._width, self._matrices = context.width, context.matrices
         self._products = [part for total in plan.sums for part in total.products]
-        self._limbs: dict[Operand, list[Limb]] = {}
-        for part, side in product(self._products, get_args(Side)):
-            key, limb = _operand(part, side)
-            if limb not in self._limbs.setdefault(key, []):
-                self._limbs[key].append(limb)
-        self._packed: dict[Operand, int] = {}
-        self._lists: dict[tuple[int, ...], int] = {}
 
     def record(self, panels: range) -> None:
         rows, columns = self._plan.kernel.shape
         self._tape.next_kernel()
         for band in _pieces(0, rows, self._band_rows()):
-            self._packed.clear()
-            self._lists.clear()
+            operands = Operands(self._products, self._matrices, band, self._tape)
             for panel in panels:
-                self._packed = {key: at for key, at in self._packed.items() if key[0] == "left"}
                 used = min(self._width, columns - panel * self._width)
                 for block in _pieces(band.start, band.stop, _BLOCK_ROWS):
                     for total in self._plan.sums:
-                        self._sum(total, band, block, panel, used)
+                        self._sum(total, operands, block, panel, used)
                     if self._plan.reduced:
                         self._reduce(self._plan.reduced, block, panel)
                     self._tail(block, panel, used)
@@ -111,14 +92,19 @@ class Recorder:
         size = (_BLOCK_ROWS + self._context.machine.accumulators) * self._width
         return self._tape.scratch(plane, "plane", size * plane.element.bytes)
 
-    def _sum(self, total: Sum, band: range, block: range, panel: int, columns: int) -> None:
+    def _sum(self, total: Sum, operands: Operands, block: range, panel: int, columns: int) -> None:
         word, width, fresh = total.low.element, self._width, True
         across = width if word.is_float else width // 2  # words in a row of a panel
         for part in total.products:
             transposed = part.node.form == "TN"
-            left, jump = self._left(part, band)
-            right = self._right(part, panel)
-            skipped = block.start - band.start
+            left, jump = operands.left(part)
+            if unpacked := self._skips_packing(total, part):
+                right = self._matrices[part.node.args[1]].at(0, panel)
+                right_peak = self._context.bound(part.node.args[1])
+            else:
+                right = operands.right(part, panel)
+                right_peak = right - PEAK
+            skipped = block.start - operands.band.start
             corner = skipped // width * jump if transposed else skipped * across * word.bytes
             longest = _SLICE_BYTES // (width * word.bytes) if len(block) > 16 else 1 << 30
             slices = -(-(part.stop - part.start) // longest)
@@ -135,36 +121,27 @@ class Recorder:
                     fresh,
                     subtract=word.is_float and part.left.negated,
                     listed=part.node.args[0].shape[1] >= _WORTH_LISTING,
+                    unpacked=unpacked,
                 )
                 piece = {
                     "left": left + corner + (down if transposed else words.start // across * jump),
                     "left_jump": jump,
                     "rows": len(block),
                     "depth": len(words),
-                    "list_jump": list_bytes(len(words)),
                 }
                 self._tape.call(
                     multiply(tile),
                     **piece,
-                    lists=self._list(tile, piece) if tile.listed else 0,
+                    lists=operands.lists(tile, piece) if tile.listed else 0,
                     left_peak=left - PEAK,
                     right=right + down,
-                    right_peak=right - PEAK,
+                    right_peak=right_peak,
                     low=self._plane(total.low),
                     high=self._plane(total.high) if total.high else 0,
                     budget=total.budget,
                     alarm=self._context.cells.address(("alarm", self._plan.kernel.name)),
                 )
                 fresh = False
-
-    def _list(self, tile: Tile, piece: dict[str, int]) -> int:
-        """The address of the lists for a piece of the left operand, which all panels share."""
-        key = tile.left_transposed, *piece.values()
-        if key not in self._lists:
-            size = -(-piece["rows"] // tile.rows) * piece["list_jump"]
-            self._lists[key] = self._tape.scratch(len(self._lists), "lists", size)
-            self._tape.call(list_words(tile), **piece, lists=self._lists[key])
-        return self._lists[key]
 
     def _tile_rows(self, transposed: bool) -> int:
         most, rows = self._context.machine.accumulators // 2, self._plan.kernel.shape[0]
@@ -174,59 +151,14 @@ class Recorder:
         # Below eight sums in flight, the multiplier's latency sets the pace.
         return min(range(most, 0, -1), key=lambda n: -(-rows // n) * (max(n, 4) + 0.5) + n / 100)
 
-    def _left(self, part: Product, band: range) -> tuple[int, int]:
-        """The address of the band's left operand, and the distance between its panels."""
-        matrix, width = self._matrices[part.node.args[0]], self._width
-        transposed = part.node.form == "TN"
-        source = matrix.at(0, band.start // width) if transposed else matrix.at(band.start, 0)
-        if matrix.element.is_float:
-            return source, matrix.panel_bytes
-        rows = part.node.depth if transposed else len(band)
-        panels = -(-len(band) // width) if transposed else matrix.panels
-        routine = partial(pack_panels, interleave=transposed)
-        return self._pack(part, "left", routine, source, rows, panels), self._panel_bytes(rows)
-
-    def _right(self, part: Product, panel: int) -> int:
-        matrix, width = self._matrices[part.node.args[1]], self._width
-        if part.node.form == "NT":
-            source = matrix.at(panel * width, 0)
-            return self._pack(part, "right", pack_transposed, source, width, matrix.panels)
-        if matrix.element.is_float:
-            return matrix.at(0, panel)
-        routine = partial(pack_panels, interleave=True)
-        return self._pack(part, "right", routine, matrix.at(0, panel), part.node.depth, 1)
-
-    def _panel_bytes(self, rows: int) -> int:
-        """Of a packed operand."""
-        word = self._plan.sums[0].low.element
-        return round_up(rows, 2) * self._width * (word.bytes if word.is_float else 2)
-
-    def _pack(
-        self,
-        part: Product,
-        side: Side,
-        routine: Callable[[Type, int, tuple[Limb, ...]], Routine],
-        source: int,
-        rows: int,
-        panels: int,
-    ) -> int:
-        """The address of one limb of an operand. Its first use packs all its limbs."""
-        key, limb = _operand(part, side)
-        limbs, limb_jump = self._limbs[key], PEAK + panels * self._panel_bytes(rows)
-        if key not in self._packed:
-            matrix = self._matrices[key[1]]
-            self._packed[key] = self._tape.scratch(key, side, len(limbs) * limb_jump) + PEAK
-            self._tape.call(
-                routine(matrix.element, self._width, tuple(limbs)),
-                source=source,
-                source_jump=matrix.panel_bytes,
-                rows=rows,
-                panels=panels,
-                target=self._packed[key],
-                target_jump=self._panel_bytes(rows),
-                limb_jump=limb_jump,
-            )
-        return self._packed[key] + limbs.index(limb) * limb_jump
+    def _skips_packing(self, total: Sum, part: Product) -> bool:
+        """Packing a right operand for one tile pays only by finding its peak, to spill less."""
+        rows, operand = part.node.shape[0], part.node.args[1]
+        whole = part.right == Limb() and self._matrices[operand].element == I16
+        if not whole or part.node.form != "NN" or rows > self._tile_rows(transposed=False):
+            return False
+        worst = part.interval.magnitude // part.node.depth
+        return total.mode == "plain" or (total.mode == "spilled" and rows * worst < _RARE_SPILLS)
 
     def _reduce(self, plane: Plane, block: range, panel: int) -> None:
         node = self._plan.kernel.total

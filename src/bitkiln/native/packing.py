@@ -58,7 +58,6 @@ def pack_panels(element: Type, width: int, limbs: tuple[Limb, ...], *, interleav
     """Copy `rows` rows of `panels` panels. Interleaving makes words of each pair of rows."""
     packer = _Packer(element, width, limbs)
     code = packer.code
-    order = [n // 2 + n % 2 * width if interleave else n for n in range(2 * width)]
     with code.loop(code["panels"], carried=packer.peaks) as panels:
         source = code["source"] + panels.index * code["source_jump"]
         corner = panels.index * code["target_jump"]
@@ -67,8 +66,9 @@ def pack_panels(element: Type, width: int, limbs: tuple[Limb, ...], *, interleav
             pair = source + rows.index * packer.row.bytes
             # Reading everything first lets the limbs share their loads.
             cut = [(packer.read(pair, 0, n), packer.read(pair, 1, n)) for n in range(len(limbs))]
-            for target, (even, odd) in zip(packer.targets, cut, strict=True):
-                target.store(even.shuffle(order, odd), corner + rows.index * (width * 2))
+            for target, both in zip(packer.targets, cut, strict=True):
+                for n, row in enumerate(zipped(*both) if interleave else both):
+                    target.store(row, corner + (rows.index + n) * row.type.bytes)
         panels.carried = rows.carried
     return packer.finish(panels.carried)
 
@@ -97,10 +97,16 @@ def pack_transposed(element: Type, width: int, limbs: tuple[Limb, ...]) -> Routi
     return packer.finish(squares.carried)
 
 
+def zipped(a: Value, b: Value) -> list[Value]:
+    """The lanes of `a` and `b` in turn, as two vectors."""
+    size = a.type.lanes
+    picks = [n // 2 + n % 2 * size for n in range(2 * size)]
+    return [a.shuffle(picks[:size], b), a.shuffle(picks[size:], b)]
+
+
 def _transposed(rows: list[Value]) -> list[Value]:
     """Zipping the upper half of the rows with the lower, log2(n) times, transposes a square."""
-    size, half = len(rows), len(rows) // 2
-    zips = [[start + n // 2 + n % 2 * size for n in range(size)] for start in (0, half)]
-    for _ in range(size.bit_length() - 1):
-        rows = [rows[n].shuffle(picks, rows[n + half]) for n in range(half) for picks in zips]
+    half = len(rows) // 2
+    for _ in range(half.bit_length()):
+        rows = [row for n in range(half) for row in zipped(rows[n], rows[n + half])]
     return rows

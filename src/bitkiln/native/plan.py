@@ -58,6 +58,7 @@ class Plan:
             self.matrices,
             self.cells,
             self._table,
+            self._bound,
         )
 
         for node in graph.nodes:
@@ -181,3 +182,7 @@ class Plan:
             entries = lookup.data.astype(integer_type(lookup.interval).dtype)
             self._tables[id(lookup.data)] = Block.holding(entries)
         return self._tables[id(lookup.data)].address
+
+    def _bound(self, node: Node) -> int:
+        self.cells["bound", node][0] = self._known[node].magnitude
+        return self.cells.address(("bound", node))

@@ -8,14 +8,17 @@ A tile can skip the words at which all its rows of the left operand are zero.
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import or_
-from typing import Literal
+from typing import Literal, TypeVar
 
 from bitkiln.native.assembly import I16, I32, I64, Code, Routine, Type, Value
+from bitkiln.native.packing import zipped
 from bitkiln.native.routines import lanes_below
 
 SPILL_BITS = 16
 _PREFETCH_WORDS = 8
 SUM_ROOM = (1 << 31) - (1 << SPILL_BITS)  # what a 32-bit sum can take on top of its kept low bits
+
+Size = TypeVar("Size", int, Value)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Tile:
     fresh: bool  # start from zero, and not from what the planes hold
     subtract: bool = False  # floats only; integers are negated as they are packed
     listed: bool = False  # visit only the words that `list_words` found
+    unpacked: bool = False  # the right operand is a 16-bit matrix, whose rows are paired here
 
     @property
     def across(self) -> int:
@@ -50,7 +54,7 @@ class Tile:
         return code["left"] + panel * code["left_jump"] + inside
 
 
-def list_bytes(depth: int) -> int:
+def list_bytes(depth: Size) -> Size:
     """Room for one tile's list: a count, the words, and one that is written past them."""
     return (depth + 2) * I32.bytes
 
@@ -78,7 +82,7 @@ def list_words(tile: Tile) -> Routine:
         (count,) = depth.carried
         words.store(count.resized(32))
         words.store(code.constant(I32, 0), (count + 1) * I32.bytes)  # an empty list is read once
-        tiles.carried = [words + code["list_jump"]]
+        tiles.carried = [words + list_bytes(code["depth"])]
     return code.finish()
 
 
@@ -121,7 +125,7 @@ def multiply(tile: Tile) -> Routine:
             sums = runs.carried
         for place, total in zip(places, sums, strict=True):
             low.store(total, place)
-        tiles.carried = [words + code["list_jump"]]
+        tiles.carried = [words + list_bytes(code["depth"])]
     if failed is not None:
         with code.when(failed):
             code["alarm"].store(code.constant(I64, 1))
@@ -146,7 +150,11 @@ def _accumulate(
         right = code["right"] + k * (2 * vector.bytes)
         if tile.left_transposed:  # every step is on a new cache line
             left.prefetch(_PREFETCH_WORDS * across * size)
-        columns = [right.load(vector, v * vector.bytes) for v in range(tile.vectors)]
+        columns = [right.load(vector, v * vector.bytes) for v in range(2)]
+        if tile.unpacked:
+            even, odd = (row.cast("bitcast", I16.times(tile.width)) for row in columns)
+            columns = [half.cast("bitcast", vector) for half in zipped(even, odd)]
+        columns = columns[: tile.vectors]
         if tile.subtract:
             columns = [-column for column in columns]
         previous, depth.carried = iter(depth.carried), []

@@ -75,6 +75,7 @@ class _Minimiser:
         self._gradients = build(upper)
         updated: list[nodes.State] = list(upper.graph.updates)
         self._shapes = {state.name.removesuffix("_gradient"): state.shape for state in updated}
+        self._above_first = self._shapes.keys() - {"weight1", "bias1"}
         self._zeros = {state.name: np.zeros(state.shape) for state in updated}
         self._ends = np.cumsum([rows * columns for rows, columns in self._shapes.values()])
         self._regression = stage.layout.task == "regression"
@@ -108,8 +109,9 @@ class _Minimiser:
     def _loss_along(
         self, point: Rows, sums: Rows, direction: Rows, drift: Rows, batch: Feed, step: float
     ) -> float:
-        outcome = self._run(self._scores, point + step * direction, sums + step * drift, batch)
-        return self._loss(outcome, batch)
+        start, way = self._named(point), self._named(direction)
+        moved = {name: start[name] + step * way[name] for name in self._above_first}
+        return self._loss(self._run(self._scores, moved, sums + step * drift, batch), batch)
 
     def _loss(self, outcome: Outcome, batch: Feed) -> float:
         scores, y = outcome.outputs["scores"].astype(np.float64), batch.data["y"]
@@ -119,12 +121,12 @@ class _Minimiser:
         return float(np.log(np.exp(scores).sum(axis=1)).sum() - (scores * y).sum())
 
     def _gradient(self, point: Rows, sums: Rows, batch: Feed) -> tuple[float, Rows]:
-        outcome = self._run(self._gradients, point, sums, batch)
+        outcome = self._run(self._gradients, self._named(point), sums, batch)
         parts = [outcome.state[f"{name}_gradient"].ravel() for name in self._shapes]
         return self._loss(outcome, batch), np.concatenate(parts)
 
-    def _run(self, engine: Engine, point: Rows, sums: Rows, batch: Feed) -> Outcome:
-        return engine.run(self._named(point) | self._zeros | {FIRST_SUMS: sums}, batch)
+    def _run(self, engine: Engine, state: Arrays, sums: Rows, batch: Feed) -> Outcome:
+        return engine.run(state | self._zeros | {FIRST_SUMS: sums}, batch)
 
     def _named(self, flat: Rows) -> Arrays:
         parts = zip(self._shapes.items(), np.split(flat, self._ends[:-1]), strict=True)
