@@ -149,6 +149,21 @@ def test_a_state_that_reaches_the_end_of_16_bits(machine, sign, change):
     assert changed == bool(change)
 
 
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: machine.cpu)
+def test_a_signal_that_can_only_be_zero(machine):
+    def rule(step):
+        w = step.state("w", (5, 3), "weight")
+        zero = (w * step.x).quantize("zero", "gradient")
+        w.update(w + (zero * zero).quantize("square", "update"))
+
+    formats = {"zero": "Q0.32 zero", "square": "Q2.6 half_down"}
+    graph = trace(rule, Step(batch=5, features=3))
+    program = bind(graph, Numerics(default="Q2.0 symmetric", **formats))
+    ones = np.ones((5, 3), int)
+    feed = Feed({"x": ones}, np.arange(5)[None])
+    assert compared(program, feed, {"w": ones}, machine=machine) == (False, 15)
+
+
 def test_several_bands_of_rows():
     def rule(step):
         w = step.state("w", (2100, 3), normal=0.1)

@@ -3,7 +3,8 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -61,22 +62,33 @@ def numbers(column: NDArray[Any], decimal: str) -> NDArray[Any]:
     if column.dtype.kind in "mM":
         return np.full(len(column), np.nan)
     cells = column.tolist()
-    values = np.array([number(str(cell), decimal) for cell in cells])
+    values = np.array(_plain(cells, decimal) or [number(str(cell), decimal) for cell in cells])
     for row in np.flatnonzero(np.isnan(values)):
         values[row] = _TRUTH.get(text(cells[row]).lower(), math.nan)
     return values
 
 
-def decimal_mark(origin: str, cells: Iterable[str], separator: str) -> str:
+def _plain(cells: list[Any], decimal: str) -> list[float]:
+    """The values, if `float` alone reads every cell as `number` would."""
+    with suppress(TypeError, ValueError):
+        if decimal == "." and "_" not in "".join(cells):
+            return list(map(float, cells))
+    return []
+
+
+def decimal_mark(origin: str, cells: Sequence[str], separator: str) -> str:
     """The decimal mark that these cells show. Refuse where it could separate thousands."""
     certain = {".": 0, ",": 0}
     doubtful: dict[str, str] = {}
+    commas = "," in "".join(cells)
     for cell in cells:
         if match := _FRACTION.fullmatch(cell):
             if _MAYBE_THOUSANDS.fullmatch(cell):
                 doubtful.setdefault(match[1], cell)
-            else:
+            elif commas:
                 certain[match[1]] += 1
+            else:
+                return "."
     if any(certain.values()):
         return "," if certain[","] > certain["."] else "."
     # Where the point groups thousands, spreadsheets separate with semicolons or tabs.

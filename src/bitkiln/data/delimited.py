@@ -93,7 +93,7 @@ def _table(origin: str, file: IO[str], most_rows: int, wanted: Wanted) -> Table:
     features, labels = choose_columns(names, wanted)
     used = sorted({*features, *labels})
     decimal = spec.decimal or decimal_mark(
-        origin, (row[at] for row in sample for at in used if at < len(row)), separator
+        origin, [row[at] for row in sample for at in used if at < len(row)], separator
     )
     table = Table(names, features, labels, most_rows, (), "line", decimal)
     first_line = spec.skip_lines + data_line + 1

@@ -104,7 +104,10 @@ class IntegerVectors:
             case "leaf":
                 return self._source(expr)
             case "narrow":
-                return self._saturated.get((args[0], own)) or self(args[0], own)
+                value = self._saturated.get((args[0], own)) or self(args[0], own)
+                # For AVX2, LLVM 22 miscompiles a product of cut values that it finds to be zero.
+                cut = lane_bits(args[0]) > max(own, 32)
+                return self._code.emit(value.type, f"freeze {value}") if cut else value
             case "add" | "sub" | "mul":
                 result: Value = getattr(operator, expr.op)(*(self(arg, own) for arg in args))
                 return result

@@ -21,13 +21,16 @@ Rows = NDArray[Any]
 class EncodedRows:
     """`target`'s codes for `to_real(raw)`, made when they are indexed.
 
-    `to_real` must keep the order of the values within each column.
+    `to_real` must keep the order of the values within each column. `compact` takes a pass over
+    the rows to find the smallest type for their codes.
     """
 
-    def __init__(self, raw: Rows, to_real: Callable[[Rows], Rows], target: Format) -> None:
+    def __init__(
+        self, raw: Rows, to_real: Callable[[Rows], Rows], target: Format, compact: bool = True
+    ) -> None:
         self._raw, self._to_real, self._target = raw, to_real, target.deterministic
         self.shape, self.size = raw.shape, raw.size
-        self.dtype = self._smallest_type()
+        self.dtype = self._code_type(compact)
         self._table: Rows | None = None
         if raw.dtype == np.uint8 and len(raw) > 1024:
             # Bytes have few values, so encode those once for each column.
@@ -51,15 +54,16 @@ class EncodedRows:
             return self._target.encode(self._to_real(raw))
         return self._table.take(raw if self._starts is None else raw + self._starts)
 
-    def _smallest_type(self) -> np.dtype[Any]:
+    def _code_type(self, compact: bool) -> np.dtype[Any]:
         target = self._target
         if isinstance(target, Float):
             return np.dtype(target.name)
-        ends = self._to_real(np.array([self._raw.min(axis=0), self._raw.max(axis=0)]))
-        codes = (
-            [target.codes.low, target.codes.high] if _misfits(ends, target) else target.encode(ends)
-        )
-        bits = Interval(int(np.min(codes)), int(np.max(codes))).signed_bits
+        bits = target.codes.signed_bits
+        if compact and bits > 16:
+            ends = self._to_real(np.array([self._raw.min(axis=0), self._raw.max(axis=0)]))
+            if not _misfits(ends, target):
+                codes = target.encode(ends)
+                bits = Interval(int(codes.min()), int(codes.max())).signed_bits
         return np.dtype("int16" if bits <= 16 else "int32" if bits <= 32 else "int64")
 
 

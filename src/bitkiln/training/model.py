@@ -84,7 +84,7 @@ class Model:
         """An output of the rule, such as `"prediction"`, for unscaled rows."""
         if name not in self._predictors:
             self._predictors[name] = Predictor(self.program, name)
-        x = EncodedRows(raw_rows, self.scaling.apply, self.program.formats["x"])
+        x = EncodedRows(raw_rows, self.scaling.apply, self.program.formats["x"], compact=False)
         return self._predictors[name](self.state, x)
 
     def to_json(self) -> dict[str, Any]:
