@@ -1,24 +1,17 @@
-"""Time what surrounds the steps: whole commands, code generation, threads and the machine's peak.
+"""Time what surrounds the steps: whole commands, code generation and threads.
 
-    python benchmarks/runs.py [commands|codegen|threads|peak]...
+    python benchmarks/runs.py [commands|codegen|threads]...
 
 Needs MNIST and two idle cores.
 """
 
-import ctypes
 import os
 import subprocess
 import sys
 import tempfile
 import time
 
-import numpy as np
-
 import bitkiln
-from bitkiln.native.assembly import I32
-from bitkiln.native.machine import Machine, compiler_for
-from bitkiln.native.memory import Block
-from bitkiln.native.product_routines import Tile, multiply
 
 FIRST_CALL = """
 import sys
@@ -72,26 +65,6 @@ def threads():
         print(f"{name} with {settings}: two threads are {one / two:.2f}x one, with the same bits")
 
 
-def peak():
-    """The engine's innermost loop, on operands that stay in the caches."""
-    machine = Machine.host()
-    width, rows, depth, tiles = machine.vector_bits // 16, machine.accumulators // 2, 192, 500
-    routine = multiply(Tile(I32, width, rows, 2, False, "plain", fresh=True))
-    call = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_int64)(
-        compiler_for(machine).addresses([routine])[routine]
-    )
-    left, right, sums = (Block(size) for size in (1 << 22, depth * width * 4, 1 << 22))
-    values = {"left": left.address, "left_jump": 0, "right": right.address, "low": sums.address}
-    values |= {"rows": rows * tiles, "depth": depth}
-    arguments = Block.holding(np.array([values[name] for name in routine.parameters]))
-    times = []
-    for _ in range(200):
-        started = time.perf_counter()
-        call(arguments.address, 0)
-        times.append(time.perf_counter() - started)
-    print(f"16-bit peak: {rows * tiles * width * 2 * depth / min(times) / 1e9:.0f} GMAC/s")
-
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("commands", "codegen", "threads", "peak"):
-        {f.__name__: f for f in (commands, codegen, threads, peak)}[name]()
+    for name in sys.argv[1:] or ("commands", "codegen", "threads"):
+        {f.__name__: f for f in (commands, codegen, threads)}[name]()

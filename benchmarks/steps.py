@@ -14,6 +14,7 @@ import one_core  # noqa: F401
 
 # isort: split
 import numpy as np
+import peak
 import peers
 
 import bitkiln
@@ -45,7 +46,7 @@ def dense(features, hidden, classes, batch, kind="mlp"):
             settings | {"numerics.default": default},
             (features, classes),
         )
-        for default in ("Q6.13", "Q6.19", "Q6.26")
+        for default in ("Q6.13", "Q3.16", "Q6.19", "Q6.26")
     ]
 
 
@@ -156,6 +157,8 @@ def main():
     parser.add_argument("groups", nargs="*", default=["headline"], help=", ".join(CASES))
     parser.add_argument("--only", default="", help="a regular expression for the labels to run")
     options = parser.parse_args()
+    most = peak.macs_per_second()
+    print(f"16-bit peak: {most / 1e9:.0f} billion multiply-accumulates a second")
     for group in options.groups:
         for label, *case in CASES[group]:
             if re.search(options.only, label):
@@ -166,7 +169,7 @@ def main():
                     f"{n} {t * 1e6:,.0f} µs ({t / ours:.1f}x)" for n, t in best.items()
                 )
                 print(
-                    f"{label}: {ours * 1e6:,.1f} µs, {macs / ours / 1e9:.0f} GMAC/s; {others}",
+                    f"{label}: {ours * 1e6:,.1f} µs, {macs / ours / most:.0%} of peak; {others}",
                     flush=True,
                 )
 

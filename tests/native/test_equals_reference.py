@@ -164,6 +164,22 @@ def test_a_signal_that_can_only_be_zero(machine):
     assert compared(program, feed, {"w": ones}, machine=machine) == (False, 15)
 
 
+def test_an_operand_that_starts_small_and_then_grows():
+    def rule(step):
+        w = step.state("w", (300, 90), normal=0.001)
+        z = (step.x @ w).quantize("z", "activation")
+        w.update(w - step.x.T @ z * 0.001)
+
+    program = bind(trace(rule, Step(batch=50, features=300)), Numerics(default="Q6.19"))
+    engine, state, replanned = NativeEngine(program), program.initial_state(0), []
+    for scale in (0.1, 0.1, 0.1, 3):
+        feed = any_feed(program, 0, steps=1, scale=scale)
+        outcome = engine.run(state, feed)
+        assert_same(outcome, ReferenceEngine(program).run(state, feed))
+        replanned.append(outcome.compile_seconds > 0)
+    assert replanned == [True, True, False, True]
+
+
 def test_several_bands_of_rows():
     def rule(step):
         w = step.state("w", (2100, 3), normal=0.1)

@@ -25,6 +25,7 @@ from bitkiln.native.player import Player
 from bitkiln.native.speculation import Guesses
 
 _COUNTER_ROOM = 1 << 31  # a lane of the statistics counts in 32 bits
+_WORTH_REPLANNING = 1 << 21  # multiply-adds in a step
 
 
 class NativeEngine:
@@ -44,6 +45,10 @@ class NativeEngine:
         self._guesses = Guesses(state.name for state in self._states)
         self._players: dict[tuple[Type, ...], Player] = {}  # by the types of the data
         self._lock = threading.Lock()  # a plan's memory serves one call at a time
+        products = graph.all(nodes.Matmul)
+        self._loose: list[nodes.Quantize] = []
+        if self._steps and sum(math.prod(p.shape) * p.depth for p in products) > _WORTH_REPLANNING:
+            self._loose = [a for p in products for a in p.args if isinstance(a, nodes.Quantize)]
         largest = max(math.prod(kernel.shape) for kernel in self._kernels)
         self._most_steps = max(_COUNTER_ROOM // largest, 1)
 
@@ -69,7 +74,20 @@ class NativeEngine:
                     break
                 self._widen_first_failure(plan)
             updated = {s.name: plan.matrices[s].read() for s in self._program.graph.updates}
-            return Outcome(state | updated, outputs, self._observed(plan), compiling)
+            observed = self._observed(plan)
+            self._tighten(observed)
+            return Outcome(state | updated, outputs, observed, compiling)
+
+    def _tighten(self, observed: dict[str, Observed]) -> None:
+        """After the first call, drop the second limb of operands that are far from needing it."""
+        while self._loose:
+            node = self._loose.pop()
+            if seen := observed.get(node.name):
+                chosen = self._program.fixed(node)
+                if self._guesses.tighten(
+                    node.name, chosen, max(seen.high, -seen.low) / chosen.step
+                ):
+                    self._players.clear()
 
     def _planned(self, types: dict[str, Type]) -> Plan:
         return Plan(

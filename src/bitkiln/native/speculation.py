@@ -7,24 +7,25 @@ that guess, and runs the call again, so a guess decides the speed and never the 
 
 from collections.abc import Iterable
 
-from bitkiln.arithmetic.formats import Fixed
+from bitkiln.arithmetic.formats import MAX_POINT_OFFSET, Fixed
 from bitkiln.arithmetic.interval import Interval
 
 _SHORT_BITS = 15  # no guess is narrower, since no lane is
-_LIKELY_INT_BITS = (-1, 2)  # below a half, and below four
+_LIKELY_INT_BITS = (-MAX_POINT_OFFSET, -1, 2)  # one lane, below a half, and below four
+_FOR_STATES, _FOR_OTHERS = 1, 2  # first rungs; a state's values are seen before any code is made
+_ROOM_TO_GROW = 4
 
 
 class Guesses:
     """Signals climb a ladder: likely ranges, then their format's, then overflowing."""
 
     def __init__(self, states: Iterable[str]) -> None:
-        # A state's values are seen before any code is made, so it can start on the lowest rung.
-        self._rungs = dict.fromkeys(states, 0)
+        self._rungs = dict.fromkeys(states, _FOR_STATES)
         self.wide_totals: set[str] = set()  # kernels whose sums passed 32 bits
 
     def interval(self, name: str, chosen: Fixed) -> Interval | None:
         """Where a signal's codes lie before overflow handling; None if anywhere."""
-        rung = self._rungs.get(name, 1)
+        rung = self._rungs.get(name, _FOR_OTHERS)
         if rung >= len(_LIKELY_INT_BITS):
             return chosen.codes if rung == len(_LIKELY_INT_BITS) else None
         # A lane's own limits stay outside the guess, so that a value saturated to them fails it.
@@ -35,5 +36,14 @@ class Guesses:
         """Widen a guess until it holds `seen`. True if it did so already."""
         held = True
         while (guess := self.interval(name, chosen)) and seen not in guess:
-            self._rungs[name], held = self._rungs.get(name, 1) + 1, False
+            self._rungs[name], held = self._rungs.get(name, _FOR_OTHERS) + 1, False
         return held
+
+    def tighten(self, name: str, chosen: Fixed, magnitude: float) -> bool:
+        """Guess one lane for a signal whose codes stay far within it. True if that is news."""
+        guess = self.interval(name, chosen)
+        wide = guess is not None and guess.signed_bits > _SHORT_BITS + 1
+        if wide and 0 < magnitude * _ROOM_TO_GROW < 1 << _SHORT_BITS:
+            self._rungs[name] = 0
+            return True
+        return False
