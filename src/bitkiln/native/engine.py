@@ -82,12 +82,9 @@ class NativeEngine:
         """After the first call, drop the second limb of operands that are far from needing it."""
         while self._loose:
             node = self._loose.pop()
-            if seen := observed.get(node.name):
-                chosen = self._program.fixed(node)
-                if self._guesses.tighten(
-                    node.name, chosen, max(seen.high, -seen.low) / chosen.step
-                ):
-                    self._players.clear()
+            seen, chosen = observed[node.name], self._program.fixed(node)
+            if self._guesses.tighten(node.name, chosen, max(seen.high, -seen.low) / chosen.step):
+                self._players.clear()
 
     def _planned(self, types: dict[str, Type]) -> Plan:
         return Plan(

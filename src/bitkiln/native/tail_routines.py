@@ -131,11 +131,8 @@ class _Writer:
         return condition.choose(count + self._one, count)
 
     def draws(self, stream: str, bits: int) -> Value:
-        slot = slot_bits(bits)
-        values = self.read_scratch(Draw(stream), Type(slot))
-        values = values.resized(
-            integer_type(Interval.of_bits(bits, signed=False)).bits, signed=False
-        )
+        slot, lane = slot_bits(bits), integer_type(Interval.of_bits(bits, signed=False))
+        values = self.read_scratch(Draw(stream), Type(slot)).resized(lane.bits, signed=False)
         return values if bits == slot else values & (1 << bits) - 1
 
 
