@@ -1,6 +1,6 @@
 """Time a whole mnist-dbn run, and its fine-tuning in either precision, against JAX on one core.
 
-    python benchmarks/dbn.py [--shorten 5]
+    python benchmarks/dbn.py [float32|float64]... [--shorten 5]
 
 Needs the `bench` extra and MNIST, and takes about 25 minutes at full length.
 """
@@ -45,11 +45,12 @@ def their_pretraining(settings, run):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--shorten", type=int, default=1, choices=(1, 5), help="divide the epochs")
-    share = parser.parse_args().shorten
+    parser.add_argument("dtypes", nargs="*", default=["float32", "float64"], help="of fine-tuning")
+    options = parser.parse_args()
     lengths = {"pretrain.epochs": 50, "train.epochs": 30, "train.top_layer_epochs": 5}
-    settings = {key: epochs // share for key, epochs in lengths.items()}
+    settings = {key: epochs // options.shorten for key, epochs in lengths.items()}
     pretraining = None
-    for dtype in ("float32", "float64"):
+    for dtype in options.dtypes:
         run, whole, tuning = ours(settings | {"train.numerics.default": dtype})
         if pretraining is None:
             (trainer, layers), pretraining = timed(their_pretraining, settings, run)

@@ -14,6 +14,7 @@ DEPTH = 200_000  # words, for one call to take milliseconds
 
 
 def macs_per_second():
+    """The best of a few calls. Measure it beside the job, since a shared machine's peak varies."""
     machine = Machine.host()
     width, rows = machine.vector_bits // 16, machine.accumulators // 2
     routine = multiply(Tile(I32, width, rows, 2, False, "plain", fresh=True, listed=True))
@@ -26,6 +27,6 @@ def macs_per_second():
     values = {"left": operands.address, "right": operands.address, "left_jump": 0}
     values |= {"low": sums.address, "lists": words.address, "rows": rows, "depth": DEPTH}
     arguments = Block.holding(np.array([values[name] for name in routine.parameters], np.int64))
-    seconds = min(timed(run, arguments.address, 0)[1] for _ in range(50))
+    seconds = min(timed(run, arguments.address, 0)[1] for _ in range(10))
     assert sums.bytes.view(np.int32)[0] == 2 * DEPTH
     return 2 * DEPTH * rows * width / seconds

@@ -130,6 +130,7 @@ def contenders(group, name, settings, synthetic=None):
 
 
 def seconds_per_step(runners, stage):
+    """Each runner's best, and the processor's peak meanwhile."""
     rng = np.random.default_rng(0)
 
     def timed(run, steps):
@@ -144,12 +145,13 @@ def seconds_per_step(runners, stage):
         lengths[name] = 1 << max(int(np.log2(2 * TURN_SECONDS / timed(run, 4))), 2)
         if name == "bitkiln":  # four steps mostly measure the call
             lengths[name] = max(int(TURN_SECONDS / timed(run, lengths[name])), 4)
-    turns = [
-        {name: timed(run, lengths[name]) for name, run in runners.items()} for _ in range(TURNS)
-    ]
+    turns, peaks = [], []
+    for _ in range(TURNS):
+        peaks.append(peak.macs_per_second())
+        turns.append({name: timed(run, lengths[name]) for name, run in runners.items()})
     best = {name: min(turn[name] for turn in turns) for name in runners}
     best["JAX"] = min(best["JAX"], best.pop("JAX, no scan"))
-    return best
+    return best, max(peaks)
 
 
 def main():
@@ -157,21 +159,17 @@ def main():
     parser.add_argument("groups", nargs="*", default=["headline"], help=", ".join(CASES))
     parser.add_argument("--only", default="", help="a regular expression for the labels to run")
     options = parser.parse_args()
-    most = peak.macs_per_second()
-    print(f"16-bit peak: {most / 1e9:.0f} billion multiply-accumulates a second")
     for group in options.groups:
         for label, *case in CASES[group]:
             if re.search(options.only, label):
                 runners, stage, macs = contenders(group, *case)
-                best = seconds_per_step(runners, stage)
+                best, most = seconds_per_step(runners, stage)
                 ours = best.pop("bitkiln")
                 others = ", ".join(
                     f"{n} {t * 1e6:,.0f} µs ({t / ours:.1f}x)" for n, t in best.items()
                 )
-                print(
-                    f"{label}: {ours * 1e6:,.1f} µs, {macs / ours / most:.0%} of peak; {others}",
-                    flush=True,
-                )
+                share = f"{macs / ours / most:.0%} of {most / 1e9:.0f} GMAC/s"
+                print(f"{label}: {ours * 1e6:,.1f} µs, {share}; {others}", flush=True)
 
 
 if __name__ == "__main__":
