@@ -103,7 +103,11 @@ def test_images_alone_are_unlabelled(folder):
         ("t10k-labels-idx1-ubyte", None, "needs labels"),
         ("train-images-idx3-ubyte", None, "no IDX file of training features"),
         ("more-images-idx3-ubyte", b"", "holds both"),
-        ("train-images-idx3-ubyte", gzip.compress(bytes([0, 0, 8, 1] * 99))[:-9], "damaged"),
+        (
+            "train-images-idx3-ubyte",
+            gzip.compress(bytes([0, 0, 8, 1] * 99), mtime=0)[:-9],
+            "damaged",
+        ),
     ],
 )
 def test_faults_in_a_folder_are_named(folder, name, content, message):

@@ -103,7 +103,7 @@ def test_the_next_mirror_is_tried(mirror, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (gzip.compress(idx_bytes(np.zeros((30, 4, 5), np.uint8))), "wrong checksum"),
+        (gzip.compress(idx_bytes(np.zeros((30, 4, 5), np.uint8)), mtime=0), "wrong checksum"),
         (b"<html>Please sign in</html>", "not a whole IDX file"),
         (None, "HTTP 404"),
     ],
