@@ -157,6 +157,12 @@ class Value:
             self.type.times(len(picks)), f"shufflevector {self}, {other or self}, {mask}"
         )
 
+    def zipped(self, other: Value) -> list[Value]:
+        """The lanes of this vector and `other` in turn, as two vectors."""
+        size = self.type.lanes
+        picks = [n // 2 + n % 2 * size for n in range(2 * size)]
+        return [self.shuffle(picks[:size], other), self.shuffle(picks[size:], other)]
+
     def load(self, kind: Type, offset: Value | int = 0) -> Value:
         """Read at this address plus `offset` bytes."""
         return self.code.emit(kind, f"load {kind}, ptr {self.pointer(offset)}, align 1")

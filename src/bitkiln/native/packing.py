@@ -66,8 +66,8 @@ def pack_panels(element: Type, width: int, limbs: tuple[Limb, ...], *, interleav
             pair = source + rows.index * packer.row.bytes
             # Reading everything first lets the limbs share their loads.
             cut = [(packer.read(pair, 0, n), packer.read(pair, 1, n)) for n in range(len(limbs))]
-            for target, both in zip(packer.targets, cut, strict=True):
-                for n, row in enumerate(zipped(*both) if interleave else both):
+            for target, (even, odd) in zip(packer.targets, cut, strict=True):
+                for n, row in enumerate(even.zipped(odd) if interleave else (even, odd)):
                     target.store(row, corner + (rows.index + n) * row.type.bytes)
         panels.carried = rows.carried
     return packer.finish(panels.carried)
@@ -97,16 +97,9 @@ def pack_transposed(element: Type, width: int, limbs: tuple[Limb, ...]) -> Routi
     return packer.finish(squares.carried)
 
 
-def zipped(a: Value, b: Value) -> list[Value]:
-    """The lanes of `a` and `b` in turn, as two vectors."""
-    size = a.type.lanes
-    picks = [n // 2 + n % 2 * size for n in range(2 * size)]
-    return [a.shuffle(picks[:size], b), a.shuffle(picks[size:], b)]
-
-
 def _transposed(rows: list[Value]) -> list[Value]:
     """Zipping the upper half of the rows with the lower, log2(n) times, transposes a square."""
     half = len(rows) // 2
     for _ in range(half.bit_length()):
-        rows = [row for n in range(half) for row in zipped(rows[n], rows[n + half])]
+        rows = [row for n in range(half) for row in rows[n].zipped(rows[n + half])]
     return rows

@@ -11,7 +11,6 @@ from operator import or_
 from typing import Literal, TypeVar
 
 from bitkiln.native.assembly import I16, I32, I64, Code, Routine, Type, Value
-from bitkiln.native.packing import zipped
 from bitkiln.native.routines import lanes_below
 
 SPILL_BITS = 16
@@ -99,10 +98,8 @@ def multiply(tile: Tile) -> Routine:
         if tile.sums == "guarded":
             failed = largest > code["budget"]
         else:
-            safe_depth = (code.constant(I32, SUM_ROOM // 2) // largest.max(1).resized(32)).resized(
-                64
-            )
-            safe_depth = safe_depth.max(1)
+            safe_depth = code.constant(I32, SUM_ROOM // 2) // largest.max(1).resized(32)
+            safe_depth = safe_depth.resized(64).max(1)
 
     with code.loop(code["rows"], tile.rows, [code["lists"]]) as tiles:
         (words,) = tiles.carried
@@ -153,7 +150,7 @@ def _accumulate(
         columns = [right.load(vector, v * vector.bytes) for v in range(2)]
         if tile.unpacked:
             even, odd = (row.cast("bitcast", I16.times(tile.width)) for row in columns)
-            columns = [half.cast("bitcast", vector) for half in zipped(even, odd)]
+            columns = [half.cast("bitcast", vector) for half in even.zipped(odd)]
         columns = columns[: tile.vectors]
         if tile.subtract:
             columns = [-column for column in columns]

@@ -78,8 +78,8 @@ def draw_slots(slot_bits: int, width: int, lanes: int) -> Routine:
         row, within = flat >> per_row.bit_length() - 1, flat & per_row - 1
         block = words(code["first"]) + row * words(code["blocks_per_row"]) + within
         low, high = threefry(key, (step, block), lambda word, by: word.intrinsic("fshl", word, by))
-        both = low.shuffle([n // 2 + n % 2 * lanes for n in range(2 * lanes)], high)
-        code["target"].store(both, blocks.index * 8)
+        for n, half in enumerate(low.zipped(high)):
+            code["target"].store(half, blocks.index * 8 + n * half.type.bytes)
     return code.finish()
 
 
